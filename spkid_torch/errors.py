@@ -1,0 +1,27 @@
+"""Errors that a user can mend. The commands print them as one line, without a traceback."""
+
+
+class SpkidError(Exception):
+    """A mistake in the input or the settings. The message names the cause and the remedy."""
+
+
+class AudioError(SpkidError):
+    """A clip that cannot be read or judged. The message begins with the clip's name."""
+
+
+class CorpusError(SpkidError):
+    """A list or folder of clips that cannot be used."""
+
+
+class ModelFileError(SpkidError):
+    """A model file that cannot be opened."""
+
+
+class SettingError(SpkidError, ValueError):
+    """A setting that is impossible, alone or for this speech."""
+
+
+def require(condition: bool, message: str) -> None:
+    """Raise a `SettingError` unless the condition holds."""
+    if not condition:
+        raise SettingError(message)
