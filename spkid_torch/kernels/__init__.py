@@ -1,0 +1,16 @@
+"""The two operations that carry all the work: `score` and `accumulate`."""
+
+from spkid_torch.kernels.dispatch import BACKENDS, among_ranks, use
+from spkid_torch.kernels.form import Form, Statistics
+from spkid_torch.kernels.operations import accumulate, score, score_pairs
+
+__all__ = [
+    "BACKENDS",
+    "Form",
+    "Statistics",
+    "accumulate",
+    "among_ranks",
+    "score",
+    "score_pairs",
+    "use",
+]

@@ -1,0 +1,160 @@
+"""`Lanes`, a Numba type for a row of floats that lives in SIMD registers.
+
+Numba vectorises simple loops but keeps no block of sums in registers, which a matrix product
+needs to run at the processor's rate. LLVM maps these operations onto AVX-512, AVX2 or NEON.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import config, njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
+
+WIDTH = 64 if "+avx512f" in _FEATURES else 24 if "+avx2" in _FEATURES else 16
+"""Floats a row: as many as leave room in the registers for four rows of sums and an operand."""
+
+_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
+
+Lanes = Any
+"""For annotations: values of the Numba type exist only in compiled code."""
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_lanes = _LanesType("Lanes")
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    """Repeat a number in every lane, and leave a row as it is."""
+    if kind == _lanes:
+        return value
+    number = context.cast(builder, value, kind, types.float32)
+    first = builder.insert_element(_FLOATS(ir.Undefined), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTEGERS(None))
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f32")
+    return builder.call(function, arguments, **flags)
+
+
+def _operation(emit: Callable[..., Any], result: Any = _lanes) -> Any:
+    """Make a function of rows or numbers out of `emit(builder, *rows)`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        operands = zip(cgutils.unpack_tuple(builder, arguments[0]), signature.args[0], strict=True)
+        return emit(builder, *(_widen(context, builder, *operand) for operand in operands))
+
+    def typed(_: Any, *operands: Any) -> Any:
+        return result(types.StarArgTuple.from_types(operands)), generate
+
+    return intrinsic(typed)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind = signature.args[0]
+    array = context.make_array(kind)(context, builder, arguments[0])
+    index = [context.cast(builder, arguments[i], signature.args[i], types.intp) for i in (1, 2)]
+    element = cgutils.get_item_pointer(context, builder, kind, array, index)
+    return builder.bitcast(element, _FLOATS.as_pointer())
+
+
+@intrinsic
+def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`matrix[row, column : column + WIDTH]`, unchecked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=4)
+
+    return _lanes(matrix, row, column), generate
+
+
+@intrinsic
+def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
+    """`matrix[row, column : column + WIDTH] = value`, unchecked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[3], _address(context, builder, signature, arguments), align=4)
+
+    return types.void(matrix, row, column, value), generate
+
+
+def _integers(value: int) -> Any:
+    return _INTEGERS([value] * WIDTH)
+
+
+def _power_of_two(builder: Any, whole: Any) -> Any:
+    biased = builder.add(builder.fptosi(whole, _INTEGERS), _integers(127))
+    return builder.bitcast(builder.shl(biased, _integers(23)), _FLOATS)
+
+
+def _binary_exponent(builder: Any, positive: Any) -> Any:
+    biased = builder.lshr(builder.bitcast(positive, _INTEGERS), _integers(23))
+    return builder.sitofp(builder.sub(biased, _integers(127)), _FLOATS)
+
+
+def _sum(builder: Any, row: Any) -> Any:
+    zero = ir.FloatType()(0)
+    return _call(builder, "vector.reduce.fadd", zero.type, zero, row, fastmath=("reassoc",))
+
+
+repeat = _operation(lambda _, x: x)
+multiply_add = _operation(lambda b, x, y, z: _call(b, "fmuladd", _FLOATS, x, y, z))
+maximum = _operation(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+if_less = _operation(lambda b, x, y, yes, no: b.select(b.fcmp_ordered("<", x, y), yes, no))
+total = _operation(_sum, types.float32)
+_round = _operation(lambda b, x: _call(b, "rint", _FLOATS, x))
+_exp2 = _operation(_power_of_two)
+_log2 = _operation(_binary_exponent)
+
+
+def _define(symbol: Callable[..., Any], instruction: str) -> None:
+    apply = _operation(lambda builder, x, y: getattr(builder, instruction)(x, y))
+
+    @overload(symbol)
+    def _(x, y):  # type: ignore[no-untyped-def]  # Numba compares it with the lambda's signature.
+        return (lambda x, y: apply(x, y)) if _lanes in (x, y) else None
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
+
+_LN2 = 0.6931471805599453
+
+
+@njit(forceinline=True)
+def exp(x: Lanes) -> Lanes:
+    """For `x <= 0`, to float32's precision. It stops at `exp(-60)`, short of slow denormals."""
+    x = maximum(x, -60.0)
+    whole = _round(x * (1 / _LN2))
+    rest = multiply_add(whole, -_LN2, x)
+    series = repeat(1 / 720)
+    for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+        series = multiply_add(series, rest, coefficient)
+    return series * _exp2(whole)
+
+
+@njit(forceinline=True)
+def log(x: Lanes) -> Lanes:
+    """For `x >= 1`, by the series of `2 atanh((m - 1) / (m + 1))` with `m` near 1."""
+    whole = _log2(x * 2**0.5)
+    near_one = x * _exp2(0.0 - whole)
+    ratio = (near_one - 1.0) / (near_one + 1.0)
+    series = repeat(2 / 7)
+    for coefficient in (2 / 5, 2 / 3, 2.0):
+        series = multiply_add(series, ratio * ratio, coefficient)
+    return multiply_add(whole, _LN2, series * ratio)
