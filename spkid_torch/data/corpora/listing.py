@@ -1,0 +1,90 @@
+"""What the readers share: walking folders, and reading the text, paths and times of lists."""
+
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from spkid_torch.errors import CorpusError
+
+Location = str | os.PathLike[str]
+
+_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
+_CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
+
+
+def as_path(path: Location) -> Path:
+    """Hydra leaves `~` as it is, and hands over a folder named 2024 as a number."""
+    return Path(os.path.expanduser(str(path)))  # noqa: PTH111  Path's own fails on `~name`.
+
+
+def existing_folder(path: Location) -> Path:
+    folder = as_path(path)
+    if not os.path.isdir(folder):  # noqa: PTH112  Path's own raises where access is denied.
+        raise CorpusError(f"{folder}: no such folder; give the folder that holds the recordings")
+    return folder
+
+
+def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yield all files in order of name, but not hidden ones. Links are followed, loops are not."""
+    real = folder.resolve()
+    if real in above:
+        return
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: (as_name(entry.name), entry.name))
+    except OSError as error:
+        raise CorpusError(f"{folder}: cannot be read: {error.strerror}; check access") from error
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name in _CLUTTER:
+            continue
+        if entry.is_dir():
+            yield from files_under(folder / entry.name, above | {real})
+        else:
+            yield folder / entry.name
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise CorpusError(f"{path}: cannot be read: {error.strerror}; check data.path") from error
+    except UnicodeDecodeError as error:
+        raise CorpusError(
+            f"{path}: is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as CSV UTF-8)"
+        ) from error
+
+
+def as_name(text: str) -> str:
+    """One spelling for names that look alike: macOS stores é as e and an accent."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def listed_path(folder: Path, text: str) -> Path:
+    """A list's path, which may have been written on Windows or macOS."""
+    written = as_path(text.replace("\\", "/"))
+    if not text.isascii():
+        for spelling in (str(written), *(unicodedata.normalize(f, str(written)) for f in _FORMS)):
+            if os.path.lexists(folder / spelling):
+                return folder / spelling
+    return folder / written
+
+
+def times(start: str, end: str, where: str) -> tuple[float | None, float | None]:
+    """Read a segment's seconds. Blanks mean the start and the end of the recording."""
+    first, last = _seconds(start, where), _seconds(end, where)
+    if last is not None and last <= (first or 0):
+        raise CorpusError(f"{where}: the end, {end}, is not after the start; correct the times")
+    return first, last
+
+
+def _seconds(text: str, where: str) -> float | None:
+    if not text:
+        return None
+    parts = _TIME.fullmatch(text)
+    if parts is None or not math.isfinite(float(parts[3])):
+        raise CorpusError(f"{where}: {text!r} is not a time; write seconds (83.5) or 0:01:23.5")
+    return 3600 * int(parts[1] or 0) + 60 * int(parts[2] or 0) + float(parts[3])

@@ -1,0 +1,31 @@
+"""What every decoder gives: a header, and samples a chunk at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+CHUNK = 1 << 20  # Samples held at a time, over all channels.
+
+
+class UnusableError(Exception):
+    """The cause and the remedy of an `AudioError`, raised where the clip's name is not known."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Open audio. A frame is one sample of each channel.
+
+    `chunks(first, last)` yields the frames of that range, or those of them that exist, as float32
+    `(frames, channels)`. `frames` is the header's count, or None where it gives none to rely on.
+    """
+
+    rate: int
+    channels: int
+    frames: int | None
+    chunks: Callable[[int, int], Iterator[np.ndarray]]
+    lossy: bool = False
+
+
+def cut_short() -> UnusableError:
+    return UnusableError("is cut short or damaged; copy, download or export it again")
