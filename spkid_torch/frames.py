@@ -24,7 +24,7 @@ def ranges(lengths: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Pieces(NamedTuple):
-    """Utterances cut into near-equal pieces of at most `PIECE` frames. Shapes are `(pieces,)`."""
+    """Utterances cut into near-equal pieces. Shapes are `(pieces,)`."""
 
     utterances: Tensor
     starts: Tensor
@@ -66,7 +66,10 @@ class Frames:
     @cached_property
     def pieces(self) -> Pieces:
         """Kept, because cutting waits for the device and training steps must not."""
-        counts = (self.lengths + PIECE - 1) // PIECE
+        return self.cut(PIECE)
+
+    def cut(self, most: int) -> Pieces:
+        counts = (self.lengths + most - 1) // most
         utterances, position = ranges(counts)
         whole, count = self.lengths[utterances], counts[utterances]
         first, last = whole * position // count, whole * (position + 1) // count

@@ -1,0 +1,6 @@
+"""Waveforms to feature vectors, on any device."""
+
+from spkid_torch.features.mfcc import MFCC
+from spkid_torch.features.settings import FeatureSettings
+
+__all__ = ["MFCC", "FeatureSettings"]

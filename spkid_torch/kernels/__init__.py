@@ -1,6 +1,6 @@
 """The two operations that carry all the work: `score` and `accumulate`."""
 
-from spkid_torch.kernels.dispatch import BACKENDS, among_ranks, use
+from spkid_torch.kernels.dispatch import BACKENDS, among_ranks, pinned, use
 from spkid_torch.kernels.form import Form, Statistics
 from spkid_torch.kernels.operations import accumulate, score, score_pairs
 
@@ -10,6 +10,7 @@ __all__ = [
     "Statistics",
     "accumulate",
     "among_ranks",
+    "pinned",
     "score",
     "score_pairs",
     "use",

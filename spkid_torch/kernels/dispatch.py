@@ -69,6 +69,11 @@ def use(name: str) -> AbstractContextManager[None]:
     return _setting(_chosen, name)
 
 
+def pinned() -> AbstractContextManager[None]:
+    """Stay on one back end: the one in `use`, or else the fastest."""
+    return use("fastest" if _chosen.get() == "auto" else _chosen.get())
+
+
 def backend(device: torch.device, work: int) -> Backend:
     """The back end for an operation of `work` multiply-adds."""
     global _work_done

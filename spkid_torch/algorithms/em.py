@@ -1,0 +1,53 @@
+"""Maximum-likelihood training of Gaussian mixtures by expectation maximisation."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from spkid_torch.algorithms.labelled import Labelled
+from spkid_torch.algorithms.stage import Report, Stage, Training
+from spkid_torch.kernels import Statistics
+from spkid_torch.models import Codebooks, Mixtures
+
+LEAST_COUNT = 1e-4
+"""Frames' worth under which a component keeps its mean, and which it is weighted by."""
+
+
+@dataclass(frozen=True)
+class EM(Stage):
+    """The first step makes mixtures of the k-means cells, and each later one is an iteration."""
+
+    name = "em"
+
+    iterations: int = 10
+    floor: float = 0.1
+    """The least variance of a component, as a fraction of its speaker's."""
+
+    def __post_init__(self) -> None:
+        self.check("iterations", self.iterations >= 0, "0 or more")
+        self.check("floor", 0 < self.floor <= 1, "above 0 and at most 1")
+
+    def steps(self, speech: Labelled) -> int:
+        return 1 + self.iterations
+
+    def step(self, training: Training, index: int) -> Report:
+        speech = training.speech
+        model = training.current(Mixtures) if index else training.current(Codebooks)
+        means = model.means if isinstance(model, Mixtures) else model.codes
+        statistics = speech.accumulate(model.form())
+        floor = self.floor * speech.spread
+        training.model, floored = maximise(statistics, means, model.origin, floor)
+        likelihood = statistics.totals.sum() / len(speech.frames.values)
+        return {"likelihood": likelihood, "floored": floored} if index else {}
+
+
+def maximise(
+    statistics: Statistics, earlier_means: Tensor, origin: Tensor, floor: Tensor
+) -> tuple[Mixtures, Tensor]:
+    """The mixtures that fit the statistics best, and the fraction of variances at the floor."""
+    counts, variances = statistics.counts.clamp_min(LEAST_COUNT), statistics.variances()
+    filled = (statistics.counts >= LEAST_COUNT).unsqueeze(-1)
+    means = (statistics.means() + origin).float().where(filled, earlier_means)
+    weights = counts / counts.sum(1, keepdim=True)
+    mixtures = Mixtures(weights, means, (variances * filled).maximum(floor), origin)
+    return mixtures, (variances < floor).float().mean()

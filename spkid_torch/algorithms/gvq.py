@@ -1,0 +1,127 @@
+"""Group vector quantisation (Fan and Rosca, Section 1.3), many groups at a time."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from spkid_torch import kernels
+from spkid_torch.algorithms.labelled import Labelled
+from spkid_torch.algorithms.stage import Report, Stage, Training
+from spkid_torch.frames import Frames
+from spkid_torch.models import Codebooks
+
+_STEPS = 128
+_MOST_GROUPS = 4096
+
+
+@dataclass(frozen=True)
+class GVQ(Stage):
+    """Pulls a speaker's codes toward groups of their frames, and pushes a rival's away."""
+
+    name = "gvq"
+    discriminative = True
+
+    alpha: float = 0.2
+    """α, the learning rate."""
+    schedule: str = "linear"
+    """`linear` lowers α to 0 over the stage, and `constant` keeps it."""
+    group: int = 4
+    """N, the frames in a group."""
+    window: float = 0.3
+    """W: a group that is wrong by more than this fraction is taken for an outlier."""
+    epsilon: float = 0.1
+    """ε, the share of α for groups that push no rival."""
+    margin: float = 0.0
+    """A group that is right by less than this fraction counts as wrong. Paper: 0."""
+    passes: float = 8.0
+    """The frames drawn in all, as a multiple of the training frames."""
+    batch: int | None = None
+    """Groups a step. The paper takes 1, and `None` fits it to the corpus."""
+
+    def __post_init__(self) -> None:
+        self.check("alpha", 0 < self.alpha < 1, "between 0 and 1")
+        self.check("schedule", self.schedule in ("linear", "constant"), "linear or constant")
+        self.check("group", 1 <= self.group <= 256, "from 1 to 256")
+        self.check("window", self.window > 0, "above 0")
+        self.check("epsilon", 0 <= self.epsilon <= 1, "from 0 to 1")
+        self.check("margin", self.margin >= 0, "0 or more")
+        self.check("passes", 0 < self.passes < math.inf, "above 0")
+        self.check("batch", self.batch is None or self.batch >= 1, "1 or more, or null")
+
+    def steps(self, speech: Labelled) -> int:
+        return math.ceil(self._groups(speech) / self._batch(speech))
+
+    def step(self, training: Training, index: int) -> Report:
+        speech = training.speech
+        speakers, groups = draw(speech, self._batch(speech), self.group, training.generator(index))
+        done = index / self.steps(speech) if self.schedule == "linear" else 0
+        return self.update(training.current(Codebooks), speakers, groups, self.alpha * (1 - done))
+
+    def update(self, books: Codebooks, speakers: Tensor, groups: Tensor, alpha: float) -> Report:
+        """Steps 3 to 5, for `groups` `(batch, N, dim)` of the `speakers` `(batch,)`."""
+        form, own = books.form(), speakers.unsqueeze(1)
+
+        # Step 3: the error of every codebook, and whether the best rival is within the window.
+        offsets = torch.arange(len(groups) + 1, device=groups.device) * groups.shape[1]
+        scores = kernels.score(Frames(groups.flatten(0, 1), offsets), form)
+        own_error = -scores.gather(1, own).squeeze(1)
+        rival_score, rivals = scores.scatter_(1, own, -torch.inf).max(1)
+        excess = (own_error + rival_score) / own_error
+        confused = (excess > -self.margin) & (excess < self.window)
+
+        # Step 4 pulls the own codes and pushes the rival's. Otherwise step 5 pulls gently.
+        pull = torch.where(confused, alpha, self.epsilon * alpha)
+        push = -alpha * confused
+        terms, _ = form.expand(groups)
+        cells = torch.cat([nearest(form, terms, speakers), nearest(form, terms, rivals)], 1)
+        rates = torch.stack([pull, push], 1).repeat_interleave(groups.shape[1], 1)
+        move(books, cells.flatten(), groups.repeat(1, 2, 1).flatten(0, 1), rates.flatten())
+        return {
+            "update_rate": confused.float().mean(),
+            "distortion": own_error.mean() / groups.shape[1],
+        }
+
+    def _groups(self, speech: Labelled) -> float:
+        return self.passes * len(speech.frames.values) / self.group
+
+    def _batch(self, speech: Labelled) -> int:
+        return self.batch or min(math.ceil(self._groups(speech) / _STEPS), _MOST_GROUPS)
+
+
+def draw(
+    speech: Labelled, batch: int, group: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """Steps 1 and 2: random speakers `(batch,)`, and random frames of each `(batch, N, dim)`."""
+    frames = speech.by_speaker
+    speakers = torch.randint(len(frames), (batch,), generator=generator, device=frames.device)
+    lots = torch.randint(2**62, (batch, group), generator=generator, device=frames.device)
+    chosen = frames.offsets[speakers, None] + lots % frames.lengths[speakers, None]
+    return speakers, frames.values.index_select(0, chosen.flatten()).unflatten(0, chosen.shape)
+
+
+def nearest(form: kernels.Form, terms: Tensor, speakers: Tensor) -> Tensor:
+    """For each frame of each group, the speaker's nearest code as an index into all codes."""
+    weights, bias = form.weights.index_select(0, speakers), form.bias.index_select(0, speakers)
+    best = torch.baddbmm(bias.unsqueeze(1), terms, weights.mT).max(-1).indices
+    return speakers.unsqueeze(1) * bias.shape[1] + best
+
+
+def move(books: Codebooks, cells: Tensor, targets: Tensor, rates: Tensor) -> None:
+    """Do `code += rate * (target - code)` for each of `cells`, as if one after another.
+
+    The rates that meet in a code are scaled to sum to at most 1, since they were all judged
+    from where it stood before the step.
+    """
+    codes = books.codes.flatten(0, 1)
+    cells, order = cells.sort(stable=True)
+    rates = rates[order].double()
+    load = rates.new_zeros(len(codes)).index_add_(0, cells, rates.abs())
+    rates = rates / load[cells].clamp_min(1)
+    # Each later move of the same code keeps `1 - rate` of an earlier one.
+    kept = torch.log1p(-rates).cumsum(0)
+    last = torch.searchsorted(cells, cells, right=True) - 1
+    shares = (rates * (kept[last] - kept).exp()).float().unsqueeze(1)
+    moves = targets.index_select(0, order).sub_(codes.index_select(0, cells)).mul_(shares)
+    books.codes = codes.index_add(0, cells, moves).view_as(books.codes)

@@ -1,0 +1,102 @@
+"""Frames with their speakers, and validation speech held out of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from spkid_torch import kernels
+from spkid_torch.errors import require
+from spkid_torch.frames import Frames, offsets_of, ranges
+
+_LEAST_VARIANCE = 1e-4
+_MOST_REHEARSED = 2_000_000  # Frames, so that holding out never copies a large corpus.
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Utterances sorted by speaker. Speakers are numbered from 0 and each has an utterance."""
+
+    frames: Frames
+    labels: Tensor
+    """`(utterances,)`."""
+
+    def __post_init__(self) -> None:
+        steps = self.labels.diff(prepend=self.labels.new_full((1,), -1))
+        in_order = len(steps) == len(self.frames) > 0 and steps[0] == 1
+        require(
+            bool(in_order and ((steps == 0) | (steps == 1)).all()),
+            "each utterance needs a label, and they must rise from 0 without gaps",
+        )
+
+    @cached_property
+    def clips(self) -> Tensor:
+        """Each speaker's number of utterances."""
+        return self.labels.bincount()
+
+    @property
+    def speakers(self) -> int:
+        return len(self.clips)
+
+    @cached_property
+    def everyone(self) -> Tensor:
+        return torch.arange(self.speakers, device=self.labels.device)
+
+    @cached_property
+    def by_speaker(self) -> Frames:
+        """The same frames as one utterance a speaker."""
+        return Frames(self.frames.values, self.frames.offsets[offsets_of(self.clips)])
+
+    def accumulate(
+        self, form: kernels.Form, active: Tensor | None = None, order: int = 2
+    ) -> kernels.Statistics:
+        """Each (`active`) speaker's statistics under their own model."""
+        return kernels.accumulate(self.by_speaker, form, self.everyone, active, order=order)
+
+    @cached_property
+    def origin(self) -> Tensor:
+        """The mean frame, `(dim,)`."""
+        whole = self._one_cell(self.frames.values.new_zeros(self.frames.dim))
+        return (whole.sums.sum((0, 1)) / whole.counts.sum()).float()
+
+    @cached_property
+    def spread(self) -> Tensor:
+        """Each speaker's variance, `(speakers, 1, dim)`. Never 0, so that it can set floors."""
+        return self._one_cell(self.origin).variances().clamp_min(_LEAST_VARIANCE)
+
+    def _one_cell(self, origin: Tensor) -> kernels.Statistics:
+        centres = origin.expand(self.speakers, 1, -1)
+        return self.accumulate(kernels.Form.quadratic(origin, centres, origin * 0, 0.0, soft=False))
+
+    def cut(self, longest: int) -> Self:
+        """The same frames, with each utterance cut into near-equal parts."""
+        pieces = self.frames.cut(longest)
+        offsets = torch.cat([pieces.starts, self.frames.offsets[-1:]])
+        return type(self)(Frames(self.frames.values, offsets), self.labels[pieces.utterances])
+
+    def hold_out(self, fraction: float, seed: int) -> tuple[Self, Self]:
+        """Speech to fit on and speech to validate on, each with the same speakers.
+
+        A speaker gives whole clips where there are several, and else the end of their only one.
+        A large corpus is represented by a seeded choice of its speakers.
+        """
+        generator, device = torch.Generator().manual_seed(seed), self.labels.device
+        shuffled = torch.randperm(self.speakers, generator=generator).to(device)
+        fitting = int((self.by_speaker.lengths[shuffled].cumsum(0) <= _MOST_REHEARSED).sum())
+        chosen = torch.isin(self.labels, shuffled[: max(2, fitting)])
+
+        lots = torch.rand(len(self.labels), generator=generator, dtype=torch.float64).to(device)
+        place = ranges(self.clips)[1][(self.labels + lots).argsort().argsort()]
+        clips, lengths = self.clips[self.labels], self.frames.lengths
+        held = place < (fraction * clips).round().clamp_min(1).minimum(clips - 1)
+        tail = torch.where(clips == 1, (fraction * lengths).ceil().long(), held * lengths)
+        head = torch.where(clips == 1, (lengths - tail).clamp_min(1), lengths - tail)
+
+        def part(starts: Tensor, lengths: Tensor) -> Self:
+            kept = chosen & (lengths > 0)
+            _, labels = self.labels[kept].unique(return_inverse=True)
+            return type(self)(self.frames.gather(starts[kept], lengths[kept]), labels)
+
+        return part(self.frames.offsets[:-1], head), part(self.frames.offsets[1:] - tail, tail)

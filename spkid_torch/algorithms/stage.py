@@ -1,0 +1,73 @@
+"""A recipe is a list of stages, and a stage is a known number of steps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import ClassVar, TypeVar
+
+import torch
+from torch import Tensor
+
+from spkid_torch import kernels
+from spkid_torch.algorithms.labelled import Labelled
+from spkid_torch.errors import SettingError, require
+from spkid_torch.models import SpeakerModel
+
+Report = dict[str, Tensor]
+"""A step's curves: scalars that stay on the device until they are logged."""
+
+M = TypeVar("M", bound=SpeakerModel)
+
+
+@dataclass
+class Training:
+    """All that steps read and change. `model` and `choices` are enough to resume from."""
+
+    speech: Labelled
+    seed: int = 0
+    validation: Labelled | None = None
+    model: SpeakerModel | None = None
+    choices: dict[str, Tensor] = field(default_factory=dict)
+    """What stages chose on validation speech, for the fit on all speech that follows."""
+
+    def current(self, kind: type[M]) -> M:
+        if not isinstance(self.model, kind):
+            raise SettingError(f"model.stages: a stage needs {kind.kind} from the one before it")
+        return self.model
+
+    def generator(self, step: int) -> torch.Generator:
+        """Random numbers that depend on the seed and the step alone, so that resuming is exact."""
+        # Consecutive seeds, and the low 32 bits that a CPU generator keeps, must all differ.
+        seed = (self.seed * 1_000_003 + step) % 2**63
+        return torch.Generator(self.speech.frames.device).manual_seed(seed)
+
+
+class Stage(ABC):
+    """The settings of an algorithm, and its step."""
+
+    name: ClassVar[str]
+    discriminative: ClassVar[bool] = False
+    """Whether it fits each speaker against the others, so that none can be added later."""
+
+    @property
+    def chooses(self) -> bool:
+        """Whether it needs validation speech."""
+        return False
+
+    def steps(self, speech: Labelled) -> int:
+        return 1
+
+    @abstractmethod
+    def step(self, training: Training, index: int) -> Report: ...
+
+    def check(self, setting: str, holds: bool, rule: str) -> None:
+        require(holds, f"model.{setting}={getattr(self, setting)}: must be {rule}")
+
+
+def run(stages: Iterable[Stage], training: Training) -> SpeakerModel:
+    """Train without Lightning, and so without curves, bars or checkpoints."""
+    with kernels.pinned():
+        for stage in stages:
+            for index in range(stage.steps(training.speech)):
+                stage.step(training, index)
+    return training.current(SpeakerModel)  # type: ignore[type-abstract]
