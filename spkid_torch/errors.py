@@ -2,7 +2,13 @@
 
 
 class SpkidError(Exception):
-    """A mistake in the input or the settings. The message names the cause and the remedy."""
+    """A mistake in the input or the settings. The message names the cause and the remedy.
+
+    Given several messages, it has a line for each.
+    """
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.args))
 
 
 class AudioError(SpkidError):

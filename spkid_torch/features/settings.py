@@ -27,11 +27,13 @@ class FeatureSettings:
     """The fraction of each clip's cepstral mean that is subtracted."""
     derivatives: int = 1
     """1 appends deltas, and 2 accelerations as well."""
+    longest_pause: float | None = None
+    """Seconds to which longer pauses are cut when audio is read. The papers keep them all."""
 
     @classmethod
     def htk(cls, **changes: Any) -> Self:
         recipe = cls(dim=36, frame_seconds=0.025, hop_seconds=0.01, min_filters=26, derivatives=2)
-        return replace(recipe, **{"lifter": 22.0, "mean_removal": 0.0, **changes})
+        return replace(recipe, **{"power": False, "lifter": 22.0, "mean_removal": 0.0, **changes})
 
     def __post_init__(self) -> None:
         def check(name: str, holds: bool, rule: str) -> None:
@@ -50,6 +52,7 @@ class FeatureSettings:
         check("preemphasis", 0 <= self.preemphasis <= 1, "from 0 to 1")
         check("mean_removal", 0 <= self.mean_removal <= 1, "from 0 to 1")
         check("lifter", self.lifter >= 0, "0 or more")
+        check("longest_pause", self.longest_pause is None or self.longest_pause > 0, "above 0")
         check("high_hz", 0 < self.top_hz <= nyquist, f"above 0 and at most {nyquist:g}")
         check("low_hz", 0 <= self.low_hz < self.top_hz, f"from 0 to under {self.top_hz:g}")
 

@@ -1,0 +1,122 @@
+"""Features on disk, keyed by the audio's content and the settings, and mapped into memory."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+
+from spkid_torch.data.clips import Clip
+from spkid_torch.data.extraction import Extractor, on_all_cores
+from spkid_torch.errors import AudioError, CorpusError
+from spkid_torch.files import atomic
+from spkid_torch.frames import Frames, offsets_of
+
+LIMIT_BYTES = 20 << 30
+"""Beyond this, the entries that were used longest ago are deleted."""
+
+
+@dataclass(frozen=True)
+class Features:
+    """The features of a list of clips, with an utterance, a digest and a flag for each."""
+
+    key: str
+    frames: Frames
+    digests: list[str]
+    narrowband: list[bool]
+
+
+def key_of(*parts: object) -> str:
+    """A name for whatever this version of the code computes from these parts."""
+    text = json.dumps([_code(), *parts], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+@cache
+def _code() -> list[str | None]:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return [torch.__version__, *map(_content, sources)]
+
+
+def _content(path: Path) -> str | None:
+    if not path.is_file():
+        return None  # Decoding will say what is wrong with it.
+    with suppress(OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def features_key(clips: Sequence[Clip], extractor: Extractor) -> str:
+    paths = list({clip.path: None for clip in clips})
+    contents = dict(zip(paths, on_all_cores(_content, paths), strict=True))
+    return key_of(
+        [(contents[clip.path], clip.start, clip.end) for clip in clips],
+        asdict(extractor.mfcc.settings),
+        [extractor.channel, extractor.shortest, extractor.mfcc.window.device.type],
+    )
+
+
+def cached_features(
+    clips: Sequence[Clip],
+    extractor: Extractor,
+    folder: Path,
+    progress: Callable[[int], object] = lambda _: None,
+) -> Features:
+    """Extract once, however many jobs ask. A `CorpusError` lists every clip that is unusable.
+
+    The frames are a mapping of the file, which the system reads in blocks as they are needed.
+    """
+    key, dim = features_key(clips, extractor), extractor.mfcc.settings.dim
+    values, index = folder / f"{key}.frames", folder / f"{key}.json"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Features are biometric data.
+    with FileLock(folder / f"{key}.lock"):
+        if not (values.exists() and index.exists()):
+            _extract(clips, extractor, values, index, progress)
+        lengths, digests, narrowband = zip(*json.loads(index.read_bytes()), strict=True)
+        mapped = torch.from_file(str(values), size=sum(lengths) * dim, dtype=torch.float32)
+        values.touch()
+        index.touch()
+    _trim(folder, keep=key)
+    frames = Frames(mapped.view(-1, dim), offsets_of(torch.tensor(lengths)))
+    return Features(key, frames, list(digests), list(narrowband))
+
+
+def _extract(
+    clips: Sequence[Clip],
+    extractor: Extractor,
+    values: Path,
+    index: Path,
+    progress: Callable[[int], object],
+) -> None:
+    rows: list[tuple[int, str, bool]] = []
+    problems: list[str] = []
+    with atomic(values) as file:
+        for outcomes, frames in extractor.batches(clips):
+            lengths = iter(frames.lengths.tolist() if frames else [])
+            for outcome in outcomes:
+                if isinstance(outcome, AudioError):
+                    problems.append(str(outcome))
+                else:
+                    rows.append((next(lengths), outcome.digest, outcome.narrowband))
+            if frames and not problems:
+                file.write(frames.values.cpu().numpy().data)
+            progress(len(outcomes))
+        if problems:
+            raise CorpusError(*problems)
+    with atomic(index, "w") as file:
+        json.dump(rows, file)
+
+
+def _trim(folder: Path, keep: str) -> None:
+    with suppress(FileNotFoundError):  # Another job is trimming too.
+        entries = [(path.stat(), path) for path in folder.iterdir() if path.suffix != ".lock"]
+        used = 0
+        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+            used += status.st_size
+            if used > LIMIT_BYTES and path.stem != keep:
+                path.unlink()
