@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from spkid_torch.data import arrays, sndfile
-from spkid_torch.data.clips import Clip
-from spkid_torch.data.streams import Stream, UnusableError
+from spkid_torch.data.clips import Clip, as_path
+from spkid_torch.data.streams import DamagedError, Stream, UnusableError
 
 Source = str | os.PathLike[str] | Clip | tuple[ArrayLike, int]
 
@@ -26,10 +26,14 @@ _PROBES = 1024  # Samples of a chunk that are enough to show its quantisation st
 
 @dataclass(frozen=True)
 class Audio:
-    """Float32 `(samples,)`, and the step to which the source had rounded them."""
+    """Float32 `(samples,)`, and the step to which the source had rounded them.
+
+    They are `exact` unless a lossy codec or the resampler has since moved them off those steps.
+    """
 
     samples: np.ndarray
     step: float
+    exact: bool
 
 
 def name_of(source: Source) -> str:
@@ -44,8 +48,8 @@ def is_audio(path: Path) -> bool:
     try:
         with _open(path):
             return True
-    except UnusableError:
-        return False
+    except UnusableError as error:
+        return isinstance(error, DamagedError)
 
 
 def read_audio(source: Source, sample_rate: int, channel: int | None = None) -> Audio:
@@ -61,7 +65,8 @@ def read_audio(source: Source, sample_rate: int, channel: int | None = None) -> 
         del samples
         return read_audio(source, sample_rate, int(mixer.channel_energy.argmax()))
     # A lossy codec hides the step of its input, which nearly always had 16 bits.
-    return Audio(samples, max(mixer.step, 2.0**-15) if stream.lossy else mixer.step)
+    step = max(mixer.step, 2.0**-15) if stream.lossy else mixer.step
+    return Audio(samples, step, exact=not stream.lossy and stream.rate == sample_rate)
 
 
 @contextmanager
@@ -71,7 +76,7 @@ def _open(source: Source) -> Iterator[Stream]:
         return
     if not isinstance(source, str | os.PathLike | Clip):
         raise UnusableError("has no sample rate; give a path, or (waveform, rate in hertz)")
-    path = Path(source.path if isinstance(source, Clip) else source).expanduser()
+    path = as_path(source.path if isinstance(source, Clip) else source)
     try:
         _check_file(path)
         with path.open("rb", buffering=0) as file, sndfile.open_stream(file) as stream:
@@ -120,16 +125,16 @@ def _check_header(stream: Stream, sample_rate: int, channel: int | None) -> None
 def _chunks(stream: Stream, source: Source) -> Iterator[np.ndarray]:
     """Yield the wanted frames. A header's length is checked before any is decoded."""
     start, end = (source.start or 0, source.end) if isinstance(source, Clip) else (0, None)
-    if not 0 <= start < (np.inf if end is None else end):
+    if not 0 <= start < (np.inf if end is None else end) or end == np.inf:
         raise UnusableError("has impossible times; give 0 <= start < end, in seconds")
-    first, most = round(start * stream.rate), MAX_HOURS * 3600 * stream.rate
-    last = stream.frames if end is None else round(end * stream.rate)
+    first, most = round(start * stream.rate), round(MAX_HOURS * 3600 * stream.rate)
+    last = first + most + 1 if end is None else round(end * stream.rate)
     too_long = UnusableError(f"is longer than the limit of {MAX_HOURS} hours; cut it into parts")
-    if last is not None and last - first > most:
+    if (stream.frames or 0 if end is None else last) - first > most:
         raise too_long
     count = 0
     if stream.frames is None or first < stream.frames:
-        for chunk in stream.chunks(first, first + most + 1 if end is None or not last else last):
+        for chunk in stream.chunks(first, last):
             count += len(chunk)
             if count > most:
                 raise too_long
@@ -155,9 +160,10 @@ class _Mixer:
             raise UnusableError("holds NaN or infinite samples; mend the step that produced it")
         # Odd, so that the probes do not fall on one phase of a test tone.
         probes = used[:: len(used) // _PROBES | 1]
-        levels = np.sort(probes, axis=0)
-        gaps = levels[1:] - levels[:-1]
-        self.step = float(gaps[gaps > 0].min(initial=self.step))
+        gaps = _gaps(np.sort(probes, axis=0))
+        if len(gaps) < _PROBES // 4:  # Mostly silence, or very coarse: the probes prove nothing.
+            gaps = np.append(gaps, _gaps(used))
+        self.step = float(gaps.min(initial=self.step))
         if self.channel is not None:
             return np.ascontiguousarray(used[:, 0])
         self.channel_energy += len(chunk) * probes.var(axis=0, dtype=np.float64)
@@ -169,6 +175,12 @@ class _Mixer:
         if self.channel is not None:
             return False
         return self.mixed_energy < 0.5 * self.channel_energy.mean() / len(self.channel_energy)
+
+
+def _gaps(samples: np.ndarray) -> np.ndarray:
+    """The distances between neighbours that differ."""
+    gaps = np.abs(samples[1:] - samples[:-1])
+    return gaps[gaps > 0]
 
 
 def _resample(pieces: Iterable[np.ndarray], rate: int, wanted: int) -> Iterator[np.ndarray]:

@@ -1,10 +1,17 @@
 """The unit that corpora list and splits divide."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 Split = Literal["train", "test"]
+
+
+def as_path(path: str | os.PathLike[str]) -> Path:
+    """Expand `~`, which Hydra leaves. Hydra also hands over a folder named 2024 as a number."""
+    text = os.fspath(path) if isinstance(path, os.PathLike) else str(path)
+    return Path(os.path.expanduser(text))  # noqa: PTH111  Path's own fails on a file named ~draft.
 
 
 @dataclass(frozen=True)

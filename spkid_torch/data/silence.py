@@ -8,9 +8,12 @@ _DYNAMIC_RANGE = 1e-9  # No room is 90 dB quieter than the speech in it.
 _SMOOTHING = 10  # Blocks over which steady noise is steady.
 
 
-def sounding(power: np.ndarray, step: float) -> np.ndarray:
+def sounding(blocks: np.ndarray, power: np.ndarray, step: float, exact: bool) -> np.ndarray:
     """Which blocks hold more than zeros, a constant, or dither of one quantisation step."""
-    return power > max(1.01 * step**2, _DYNAMIC_RANGE * power.max(initial=0))
+    sound = power > 1.01 * step**2
+    if exact and not sound.all():  # A very quiet room has as little power, but a wider range.
+        sound[~sound] = np.ptp(blocks[~sound], axis=1) > 2.5 * step
+    return sound & (power > _DYNAMIC_RANGE * power.max())
 
 
 def outside_long_pauses(power: np.ndarray, longest: int) -> np.ndarray:

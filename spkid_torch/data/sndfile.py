@@ -10,12 +10,16 @@ from typing import BinaryIO
 import numpy as np
 import soundfile
 
-from spkid_torch.data.streams import CHUNK, Stream, cut_short
+from spkid_torch.data.streams import CHUNK, DamagedError, Stream
 
+# libsndfile stops an MP3 at a guessed length, and its decoder prints to the terminal.
+_MPEG = (b"ID3", b"\xff")
+_UNKNOWN_FRAMES = 2**63 - 1
 # What recorders write when they cannot go back to the header: about 2 or 4 GiB, or more.
 _PLACEHOLDER_BYTES = 0x7FFF0000
-_UNKNOWN_FRAMES = 2**63 - 1
-_WRONG_DATA_SIZE = re.compile(r"(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)")
+_WRONG_SIZE = re.compile(r"(?:data|SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)")
+_RF64_FRAMES = re.compile(r"does not match value from 'ds64' chunk of (\d+)")
+_SPHERE_FRAMES = re.compile(rb"sample_count -i (\d+)")
 
 
 class _SoundFile(soundfile.SoundFile):
@@ -26,49 +30,69 @@ class _SoundFile(soundfile.SoundFile):
 
 @contextmanager
 def open_stream(file: BinaryIO) -> Iterator[Stream | None]:
-    """Give the file's audio, or None where FFmpeg has to read it."""
-    try:
-        # Given a name, libsndfile would go by its extension. It closes the descriptor.
-        sound = _SoundFile(os.dup(file.fileno()))
-    except soundfile.LibsndfileError:
+    """Give the audio of an unbuffered file, or None where FFmpeg has to read it."""
+    head = file.read(1024)
+    file.seek(0)
+    sound = None if head.startswith(_MPEG) else _open(file)
+    if sound is None:
         yield None
         return
     with sound:
-        # libsndfile believes a recorder's length of 0, and stops an MP3 at an estimated length.
-        if sound.frames in (0, _UNKNOWN_FRAMES) or sound.format == "MP3":
+        if sound.frames in (0, _UNKNOWN_FRAMES):  # libsndfile believes a streaming recorder's 0.
             yield None
             return
-        if sound.format != "FLAC" and _is_truncated(sound):
-            raise cut_short()
+        if _is_truncated(sound, head):
+            raise DamagedError
         lossy = sound.format == "OGG"
         yield Stream(sound.samplerate, sound.channels, sound.frames, partial(_chunks, sound), lossy)
 
 
-def _is_truncated(sound: _SoundFile) -> bool:
-    """libsndfile reads what there is, and tells of the rest only in its log."""
-    sizes = _WRONG_DATA_SIZE.search(sound.extra_info)
-    return sizes is not None and int(sizes[2]) < int(sizes[1]) < _PLACEHOLDER_BYTES
+def _open(file: BinaryIO) -> _SoundFile | None:
+    try:
+        # Given a name, libsndfile would go by its extension. It closes the descriptor.
+        return _SoundFile(os.dup(file.fileno()))
+    except soundfile.LibsndfileError:
+        return None
+
+
+def _is_truncated(sound: _SoundFile, head: bytes) -> bool:
+    """libsndfile reads what there is, and tells of the rest only in its log, if at all."""
+    if sound.format == "FLAC":  # It fails when it is read.
+        return False
+    log = sound.extra_info
+    if sound.format == "OGG":  # Some voice recorders leave out the bit, but end on a whole page.
+        return "lacks an end-of-stream bit" in log and "Junk after the last page" in log
+    if (
+        frames := _SPHERE_FRAMES.search(head)
+        if sound.format == "NIST"
+        else _RF64_FRAMES.search(log)
+    ):
+        return sound.frames < int(frames[1])
+    sizes = _WRONG_SIZE.search(log)
+    # Some writers count a padding byte that they leave out.
+    return sizes is not None and int(sizes[2]) + 1 < int(sizes[1]) < _PLACEHOLDER_BYTES
 
 
 def _chunks(sound: _SoundFile, first: int, last: int) -> Iterator[np.ndarray]:
     last, size = min(last, sound.frames), CHUNK // sound.channels
     try:
-        if first:
+        if first and soundfile.SoundFile.seekable(sound):
             sound.seek(first)
+        else:  # GSM cannot seek.
+            for position in range(0, first, size):
+                _read(sound, min(size, first - position))
         for position in range(first, last, size):
-            wanted = min(size, last - position)
-            chunk = _read(sound, wanted)
-            if len(chunk) < wanted:
-                raise cut_short()
-            yield chunk
+            yield _read(sound, min(size, last - position))
     except soundfile.LibsndfileError as error:
-        raise cut_short() from error
+        raise DamagedError from error
 
 
 def _read(sound: _SoundFile, frames: int) -> np.ndarray:
-    if sound.subtype != "PCM_16":
-        return sound.read(frames, "float32", always_2d=True)
-    # numpy converts faster than libsndfile does.
-    chunk = sound.read(frames, "int16", always_2d=True).astype(np.float32)
-    chunk *= 2.0**-15
+    if sound.subtype == "PCM_16":  # numpy converts faster than libsndfile does.
+        chunk = sound.read(frames, "int16", always_2d=True).astype(np.float32)
+        chunk *= 2.0**-15
+    else:
+        chunk = sound.read(frames, "float32", always_2d=True)
+    if len(chunk) < frames:
+        raise DamagedError
     return chunk

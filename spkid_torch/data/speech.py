@@ -73,9 +73,9 @@ def _speech_in(
     step = min(audio.step, 2.0**-7 * max(level, 1))
     if not 1e-9 < level < 1e9 and level:  # Squares would leave the range of float32.
         blocks /= level
-        step /= level
+        step = min(step / level, 2)
     means, power = _moments(blocks)
-    kept = np.flatnonzero(silence.sounding(power, step))
+    kept = np.flatnonzero(silence.sounding(blocks, power, step, audio.exact))
     if not len(kept):
         raise UnusableError("is digital silence; check the microphone, the export or the channel")
     if len(kept) / BLOCKS_A_SECOND < shortest:
@@ -88,7 +88,7 @@ def _speech_in(
         blocks = blocks[kept]
     blocks -= means[kept].mean()
     blocks *= PEAK / _peak(blocks)
-    return Speech(blocks.ravel(), kept, is_narrowband(blocks, power[kept], sample_rate), digest)
+    return Speech(blocks.ravel(), kept, is_narrowband(blocks), digest)
 
 
 def _too_short(seconds: float, shortest: float) -> UnusableError:
@@ -115,5 +115,6 @@ def _moments(blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _digest(samples: np.ndarray) -> str:
     """The CRC sees any edit, and hashing every 16th sample rules out its chance collisions."""
+    samples += 0.0  # A float's -0.0 becomes the 0.0 that an integer format gives.
     sparse = hashlib.sha256(samples[::16].tobytes()).hexdigest()
     return f"{zlib.crc32(samples.data):08x}{sparse[:24]}"

@@ -12,6 +12,13 @@ class UnusableError(Exception):
     """The cause and the remedy of an `AudioError`, raised where the clip's name is not known."""
 
 
+class DamagedError(UnusableError):
+    """The file is audio, but not all of it can be read."""
+
+    def __str__(self) -> str:
+        return "is cut short or damaged; copy, download or export it again"
+
+
 @dataclass(frozen=True)
 class Stream:
     """Open audio. A frame is one sample of each channel.
@@ -25,7 +32,3 @@ class Stream:
     frames: int | None
     chunks: Callable[[int, int], Iterator[np.ndarray]]
     lossy: bool = False
-
-
-def cut_short() -> UnusableError:
-    return UnusableError("is cut short or damaged; copy, download or export it again")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from spkid_torch.data.clips import as_path
 from spkid_torch.errors import CorpusError
 
 Location = str | os.PathLike[str]
@@ -17,9 +18,11 @@ _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
 
 
-def as_path(path: Location) -> Path:
-    """Hydra leaves `~` as it is, and hands over a folder named 2024 as a number."""
-    return Path(os.path.expanduser(str(path)))  # noqa: PTH111  Path's own fails on `~name`.
+def as_list(setting: object) -> list[str]:
+    """A setting that takes a list may be given one item, or null."""
+    if setting is None:
+        return []
+    return [str(item) for item in (setting if isinstance(setting, list | tuple) else [setting])]
 
 
 def existing_folder(path: Location) -> Path:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from spkid_torch.data.clips import Clip, Split
+from spkid_torch.data.clips import Clip, Split, as_path
 from spkid_torch.data.corpora import listing
 from spkid_torch.errors import CorpusError
 
@@ -24,7 +24,7 @@ Row = dict[str, str]
 
 def read(path: listing.Location) -> list[Clip]:
     """List the rows' clips. Their paths are relative to the list."""
-    file = listing.as_path(path)
+    file = as_path(path)
     lines = listing.read_text(file).split("\n")
     header_line, delimiter = _find_header(file, lines)
     rows = dict(_rows(file, lines, header_line, delimiter))
@@ -68,6 +68,8 @@ def _rows(file: Path, lines: list[str], first: int, delimiter: str) -> Iterator[
     for where, cells in records:
         if not any(cells) or [_column(cell) for cell in cells] == columns:
             continue
+        if any("\n" in cell and cell.count(delimiter) >= len(columns) - 1 for cell in cells):
+            raise CorpusError(f"{where}: a quote runs on over the next rows; close or remove it")
         if any(cells[len(columns) :]):
             raise CorpusError(
                 f"{where}: has more cells than the header; put quotes round text with {delimiter!r}"
@@ -85,8 +87,6 @@ def _records(
             number += 1 + sum(cell.count("\n") for cell in cells)
     except csv.Error as error:
         raise CorpusError(f"{file}, line {number}: {error}; check its quotes") from error
-    if number > len(lines) + 1:  # The last line break was read as part of a cell.
-        raise CorpusError(f"{file}: a quote is never closed; check the quotes")
 
 
 def _use_decimal_points(rows: dict[str, Row], delimiter: str) -> None:

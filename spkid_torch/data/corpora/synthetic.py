@@ -9,13 +9,13 @@ import soundfile
 from numpy.lib.stride_tricks import sliding_window_view
 
 from spkid_torch import files
-from spkid_torch.data.clips import Clip
+from spkid_torch.data.clips import Clip, as_path
 from spkid_torch.data.corpora import listing
 from spkid_torch.errors import require
 
 SAMPLE_RATE = 16000
 
-_VERSION = 1  # Part of the folder's name: raise it whenever the voices change.
+_VERSION = 3  # Part of the folder's name: raise it whenever the voices change.
 _HOP = 256
 _HERTZ = np.fft.rfftfreq(2 * _HOP, 1 / SAMPLE_RATE)
 _WINDOW = np.sin(np.pi * (np.arange(2 * _HOP) + 0.5) / (2 * _HOP)).astype(np.float32)
@@ -34,8 +34,8 @@ _FORMANTS = np.array(  # Hertz: eight vowels, then two fricatives.
     ]
 )
 _VOICED = np.arange(len(_FORMANTS)) < 8
-_ACCENT = 0.04  # How far a speaker's formants lie from the usual ones, as a fraction.
-_SLOPPINESS = 0.04  # How far each spoken phone's lie from the speaker's.
+_ACCENT = 0.03  # How far a speaker's formants lie from the usual ones, as a fraction.
+_SLOPPINESS = 0.045  # How far each spoken phone's lie from the speaker's.
 
 
 def read(
@@ -52,7 +52,7 @@ def read(
         f"data.seconds={seconds} is impossible; give 0.25 to 600",
     )
     # A clip does not depend on the counts, so corpora of any size share their files.
-    folder = listing.as_path(path) / f"v{_VERSION}-seed{seed}-{seconds:g}s"
+    folder = as_path(path) / f"v{_VERSION}-seed{seed}-{seconds:g}s"
     corpus = []
     for speaker in range(speakers):
         name = f"synthetic-{speaker:03}"

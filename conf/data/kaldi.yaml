@@ -1,0 +1,3 @@
+# A folder with wav.scp, utt2spk and, optionally, segments.
+_target_: spkid_torch.data.corpora.kaldi.read
+path: ???
