@@ -19,16 +19,16 @@ class EM(Stage):
 
     name = "em"
 
-    iterations: int = 10
+    em_iterations: int = 10
     floor: float = 0.1
     """The least variance of a component, as a fraction of its speaker's."""
 
     def __post_init__(self) -> None:
-        self.check("iterations", self.iterations >= 0, "0 or more")
+        self.check("em_iterations", self.em_iterations >= 0, "0 or more")
         self.check("floor", 0 < self.floor <= 1, "above 0 and at most 1")
 
     def steps(self, speech: Labelled) -> int:
-        return 1 + self.iterations
+        return 1 + self.em_iterations
 
     def step(self, training: Training, index: int) -> Report:
         speech = training.speech

@@ -21,14 +21,14 @@ class LBG(Stage):
 
     size: int = 16
     """S."""
-    iterations: int = 20
+    kmeans_iterations: int = 20
     """The most k-means iterations after each split."""
     tolerance: float = 1e-3
     """A speaker stops when an iteration lowers their distortion by less than this fraction."""
 
     def __post_init__(self) -> None:
         self.check("size", 1 <= self.size <= 4096, "from 1 to 4096")
-        self.check("iterations", self.iterations >= 1, "1 or more")
+        self.check("kmeans_iterations", self.kmeans_iterations >= 1, "1 or more")
         self.check("tolerance", self.tolerance >= 0, "0 or more")
 
     def steps(self, speech: Labelled) -> int:
@@ -41,7 +41,8 @@ class LBG(Stage):
             books = Codebooks(origin.repeat(speech.speakers, 1, 1), torch.ones_like(origin), origin)
         else:
             books = split(training.current(Codebooks), speech, min(2**index, self.size))
-        distortion = kmeans(books, speech, self.iterations if index else 1, self.tolerance)
+        iterations = self.kmeans_iterations if index else 1
+        distortion = kmeans(books, speech, iterations, self.tolerance)
         training.model = books
         return {"distortion": distortion.mean()}
 

@@ -26,6 +26,8 @@ class Training:
     speech: Labelled
     seed: int = 0
     validation: Labelled | None = None
+    start: SpeakerModel | None = None
+    """A background trained on other speakers, for the stages that build on one."""
     model: SpeakerModel | None = None
     choices: dict[str, Tensor] = field(default_factory=dict)
     """What stages chose on validation speech, for the fit on all speech that follows."""
