@@ -1,6 +1,6 @@
 """Feature vectors of many utterances, packed end to end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -82,15 +82,24 @@ class Frames:
     def unpack(self) -> tuple[Tensor, ...]:
         return self.values.split(self.lengths.tolist())
 
-    def gather(self, starts: Tensor, lengths: Tensor, stride: int = 1) -> Self:
-        """Copy new utterances out: `lengths` frames from each of `starts`, `stride` apart."""
+    def blocks(self, utterances: int) -> Iterator[Self]:
+        """Views of at most this many utterances each."""
+        if len(self) <= utterances:
+            yield self
+            return
+        for first in range(0, len(self), utterances):
+            offsets = self.offsets[first : first + utterances + 1]
+            yield type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def gather(self, starts: Tensor, lengths: Tensor, strides: Tensor | None = None) -> Self:
+        """Copy new utterances out: `lengths` frames from each of `starts`, `strides` apart."""
         run, position = ranges(lengths)
-        values = self.values.index_select(0, starts[run] + stride * position)
-        return type(self)(values, offsets_of(lengths))
+        steps = position if strides is None else position * strides[run]
+        return type(self)(self.values.index_select(0, starts[run] + steps), offsets_of(lengths))
 
     def select(self, utterances: Tensor) -> Self:
         return self.gather(self.offsets[utterances], self.lengths[utterances])
 
-    def every(self, stride: int) -> Self:
-        """Each utterance's frames 0, `stride`, 2 `stride` and so on."""
-        return self.gather(self.offsets[:-1], (self.lengths + stride - 1) // stride, stride)
+    def every(self, strides: Tensor) -> Self:
+        """Each utterance's frames 0, its stride, twice its stride and so on."""
+        return self.gather(self.offsets[:-1], (self.lengths + strides - 1) // strides, strides)

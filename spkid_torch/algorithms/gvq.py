@@ -53,6 +53,9 @@ class GVQ(Stage):
     def steps(self, speech: Labelled) -> int:
         return math.ceil(self._groups(speech) / self._batch(speech))
 
+    def frames_a_step(self, speech: Labelled) -> int:
+        return self._batch(speech) * self.group
+
     def step(self, training: Training, index: int) -> Report:
         speech = training.speech
         speakers, groups = draw(speech, self._batch(speech), self.group, training.generator(index))

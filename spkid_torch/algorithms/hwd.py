@@ -31,7 +31,7 @@ class HWD(Stage):
 
     c: float | str = "search"
     """The ramp's slope: a number, `paper` for Table 1, or `search` on validation speech."""
-    ramps: int = 1
+    ramps: int = 2
     """Equal parts of the vector, each with its own ramp from 1. Paper: 1."""
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """Frames with their speakers, and validation speech held out of them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -12,6 +13,7 @@ from spkid_torch.errors import require
 from spkid_torch.frames import Frames, offsets_of, ranges
 
 _LEAST_VARIANCE = 1e-4
+_SCORES_AT_ONCE = 1 << 23
 _MOST_REHEARSED = 2_000_000  # Frames, so that holding out never copies a large corpus.
 
 
@@ -22,6 +24,7 @@ class Labelled:
     frames: Frames
     labels: Tensor
     """`(utterances,)`."""
+    _cuts: dict[int, Self] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         steps = self.labels.diff(prepend=self.labels.new_full((1,), -1))
@@ -70,11 +73,20 @@ class Labelled:
         centres = origin.expand(self.speakers, 1, -1)
         return self.accumulate(kernels.Form.quadratic(origin, centres, origin * 0, 0.0, soft=False))
 
+    def scores(self, form: kernels.Form) -> Iterator[tuple[Tensor, Tensor]]:
+        """Summed scores `(utterances, speakers)` with their labels, a block at a time."""
+        count = max(1, _SCORES_AT_ONCE // self.speakers)
+        for frames, labels in zip(self.frames.blocks(count), self.labels.split(count), strict=True):
+            yield kernels.score(frames, form), labels
+
     def cut(self, longest: int) -> Self:
         """The same frames, with each utterance cut into near-equal parts."""
-        pieces = self.frames.cut(longest)
-        offsets = torch.cat([pieces.starts, self.frames.offsets[-1:]])
-        return type(self)(Frames(self.frames.values, offsets), self.labels[pieces.utterances])
+        if longest not in self._cuts:  # Cutting waits for the device, and steps must not.
+            pieces = self.frames.cut(longest)
+            offsets = torch.cat([pieces.starts, self.frames.offsets[-1:]])
+            frames = Frames(self.frames.values, offsets)
+            self._cuts[longest] = type(self)(frames, self.labels[pieces.utterances])
+        return self._cuts[longest]
 
     def hold_out(self, fraction: float, seed: int) -> tuple[Self, Self]:
         """Speech to fit on and speech to validate on, each with the same speakers.

@@ -34,6 +34,9 @@ class LBG(Stage):
     def steps(self, speech: Labelled) -> int:
         return 1 + (self.size - 1).bit_length()
 
+    def least_frames(self) -> int:
+        return self.size
+
     def step(self, training: Training, index: int) -> Report:
         speech = training.speech
         if index == 0:

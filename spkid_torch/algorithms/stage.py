@@ -44,6 +44,7 @@ class Training:
         return torch.Generator(self.speech.frames.device).manual_seed(seed)
 
 
+@dataclass(frozen=True)
 class Stage(ABC):
     """The settings of an algorithm, and its step."""
 
@@ -57,6 +58,14 @@ class Stage(ABC):
         return False
 
     def steps(self, speech: Labelled) -> int:
+        return 1
+
+    def frames_a_step(self, speech: Labelled) -> int:
+        """What throughput is counted in."""
+        return len(speech.frames.values)
+
+    def least_frames(self) -> int:
+        """What it needs of each speaker."""
         return 1
 
     @abstractmethod

@@ -1,16 +1,20 @@
 """What all speaker models share."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 
 from spkid_torch import kernels
 from spkid_torch.frames import Frames
 
+_COHORT = 5
+
 
 class SpeakerModel(nn.Module, ABC):
-    """All speakers' parameters as buffers, so that `type(model)(**model.state_dict())` copies it."""
+    """Holds all speakers in buffers, so that `type(model)(**model.state_dict())` rebuilds it."""
 
     kind: ClassVar[str]
     """Its name in a model file."""
@@ -28,9 +32,24 @@ class SpeakerModel(nn.Module, ABC):
     def forward(self, frames: Frames) -> Tensor:
         """Scores, `(utterances, speakers)`. Higher is better."""
 
+    @abstractmethod
+    def without(self, speaker: int) -> Self:
+        """A model with none of this speaker's own parameters."""
+
+    def evidence(self, scores: Tensor) -> Tensor:
+        """What a threshold is applied to: scores that can be compared between utterances."""
+        return scores
+
+    def threshold(self, false_accept: float, among: int) -> float | None:
+        """What this share of strangers pass for any of `among` speakers, if the model knows."""
+        return None
+
 
 class FrameModel(SpeakerModel):
-    """A model that scores an utterance by the mean of its frames' scores."""
+    """A model that scores an utterance by the mean of its frames' scores.
+
+    A buffer of one axis is shared. Every other has the speakers on its first.
+    """
 
     @abstractmethod
     def form(self) -> kernels.Form: ...
@@ -44,3 +63,23 @@ class FrameModel(SpeakerModel):
         if isinstance(frames, Tensor):
             return self.form().dense(frames).mean(-2)
         return (kernels.score(frames, self.form()) / frames.lengths.unsqueeze(1)).float()
+
+    def evidence(self, scores: Tensor) -> Tensor:
+        """The lead over the best other speakers, since a score alone mostly tells what was said."""
+        count = min(_COHORT, self.speakers - 1)
+        if not count:
+            return scores
+        best = scores.topk(count + 1).values
+        return scores - (best.sum(1, keepdim=True) - scores.maximum(best[:, -1:])) / count
+
+    def joined(self, other: Self) -> Self:
+        """This model's speakers and then the other's."""
+        theirs = other.state_dict()
+        return self._changed(lambda name, own: torch.cat([own, theirs[name]]))
+
+    def without(self, speaker: int) -> Self:
+        return self._changed(lambda _, own: torch.cat([own[:speaker], own[speaker + 1 :]]))
+
+    def _changed(self, change: Callable[[str, Tensor], Tensor]) -> Self:
+        buffers = self.state_dict().items()
+        return type(self)(**{k: change(k, v) if v.ndim > 1 else v for k, v in buffers})

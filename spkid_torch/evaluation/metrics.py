@@ -1,0 +1,65 @@
+"""Measures of identification and verification."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_Z = 1.959964  # The normal quantile for 95%.
+TARGET_PRIOR = 0.01
+
+
+def wilson_interval(right: int, total: int) -> tuple[float, float]:
+    """The 95% confidence interval of a proportion."""
+    centre, spread = right + _Z**2 / 2, _Z * math.sqrt(right * (total - right) / total + _Z**2 / 4)
+    return max((centre - spread) / (total + _Z**2), 0), min((centre + spread) / (total + _Z**2), 1)
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The exact two-sided p-value of so uneven an outcome. On paired clips it is McNemar's test."""
+    from scipy.stats import binomtest  # Slow to import.
+
+    return float(binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
+
+
+def ranks(scores: Tensor, labels: Tensor) -> Tensor:
+    """The true speaker's place for each row, from 1. A tie goes to the first, as in `argmax`."""
+    own, speakers = scores.gather(1, labels.unsqueeze(1)), torch.arange(scores.shape[1])
+    earlier = speakers.to(labels.device) < labels.unsqueeze(1)
+    return 1 + ((scores > own) | ((scores == own) & earlier)).sum(1)
+
+
+def cumulative_match(places: Tensor, speakers: int) -> Tensor:
+    """The CMC curve `(speakers,)`: the share of clips whose speaker is among the best 1, 2, ..."""
+    return (places - 1).bincount(minlength=speakers).cumsum(0).double() / len(places)
+
+
+class Tradeoff(NamedTuple):
+    """The DET curve: error rates as the threshold falls from above all scores."""
+
+    false_accepts: Tensor
+    misses: Tensor
+
+    @classmethod
+    def of(cls, targets: Tensor, others: Tensor) -> "Tradeoff":
+        """The curve turns only at a target's score, so it is taken just above and at each."""
+        targets, others = targets.sort().values, others.sort().values
+        corners = targets.unique().flip(0)
+
+        def below(scores: Tensor) -> Tensor:
+            counts = [torch.searchsorted(scores, corners, right=right) for right in (True, False)]
+            shares = torch.stack(counts, 1).flatten().double() / len(scores)
+            return torch.cat([shares.new_ones(1), shares, shares.new_zeros(1)])
+
+        return cls(1 - below(others), below(targets))
+
+    def equal_error_rate(self) -> float:
+        gaps = self.misses - self.false_accepts
+        after = int((gaps > 0).sum())
+        way = gaps[after - 1] / (gaps[after - 1] - gaps[after])
+        return float(self.misses[after - 1].lerp(self.misses[after], way))
+
+    def least_cost(self) -> float:
+        """minDCF with equal costs at `TARGET_PRIOR`, relative to rejecting everyone."""
+        return float((self.misses + self.false_accepts * (1 / TARGET_PRIOR - 1)).min())

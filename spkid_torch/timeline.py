@@ -1,0 +1,100 @@
+"""Who speaks when: short windows find the changes of speaker, and whole turns are then named."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spkid_torch.data.silence import BLOCKS_A_SECOND
+from spkid_torch.data.speech import Speech
+
+LONGEST_PAUSE = 0.6
+"""Seconds of quiet that belong to a turn. The rest of a pause belongs to nobody."""
+
+# In blocks of 10 ms.
+_WINDOW = 150
+_STEP = 25
+_SHORTEST = 30
+
+_CHANGE_COST = 1.5  # In units of the median lead of a window's best speaker over the next.
+_WINDOWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Turn:
+    """`speaker` is None for a voice that is not enrolled."""
+
+    start: float
+    end: float
+    speaker: str | None
+    score: float
+
+
+def turns(
+    speech: Speech,
+    score: Callable[[Sequence[Tensor]], Tensor],
+    name: Callable[[Tensor], Sequence[tuple[str | None, float]]],
+) -> list[Turn]:
+    """`score` turns waveforms into `(waveforms, speakers)`, and `name` decides on each row."""
+    blocks = torch.from_numpy(speech.samples).view(len(speech.blocks), -1)
+
+    def scores(spans: Sequence[tuple[int, int]]) -> Tensor:
+        waveforms = [blocks[first:last].flatten() for first, last in spans]
+        firsts = range(0, len(spans), _WINDOWS_AT_ONCE)
+        return torch.cat([score(waveforms[at : at + _WINDOWS_AT_ONCE]).cpu() for at in firsts])
+
+    centres = range(min(_STEP // 2, len(blocks) - 1), len(blocks), _STEP)
+    windows = scores([(max(at - _WINDOW // 2, 0), at + _WINDOW // 2) for at in centres])
+    changes = np.flatnonzero(np.diff(best_path(windows.numpy()))) + 1
+    edges = [0]
+    for edge in (changes * _STEP).tolist():
+        if min(edge - edges[-1], len(blocks) - edge) >= _SHORTEST:
+            edges.append(edge)
+    spans = list(pairwise([*edges, len(blocks)]))
+    found = [
+        Turn(start, end, *decision)
+        for span, decision in zip(spans, name(scores(spans)), strict=True)
+        for start, end in _times(speech.blocks[slice(*span)])
+    ]
+    return _merged(found)
+
+
+def best_path(scores: np.ndarray) -> np.ndarray:
+    """Viterbi over `(windows, speakers)`, where a change of speaker has a cost."""
+    if scores.shape[1] == 1:
+        # With nobody to compare with, the rival is the recording's own middling score.
+        scores = np.concatenate([scores, np.full_like(scores, scores.mean())], 1)
+    second, first = np.partition(scores, -2)[:, -2:].T
+    cost = _CHANGE_COST * np.median(first - second)
+    totals, stayed = np.zeros(scores.shape[1]), np.empty(scores.shape, bool)
+    path = np.empty(len(scores) + 1, int)
+    for window, row in enumerate(scores):
+        path[window] = totals.argmax()
+        changing = totals[path[window]] - cost
+        stayed[window] = totals >= changing
+        totals = np.maximum(totals, changing) + row
+    path[-1] = totals.argmax()
+    for window in reversed(range(len(scores))):
+        if stayed[window, path[window + 1]]:
+            path[window] = path[window + 1]
+    return path[1:]
+
+
+def _times(blocks: np.ndarray) -> Iterator[tuple[float, float]]:
+    """The stretches of the recording that these blocks came from. Brief gaps are bridged."""
+    for stretch in np.split(blocks, np.flatnonzero(np.diff(blocks) > _STEP) + 1):
+        yield int(stretch[0]) / BLOCKS_A_SECOND, int(stretch[-1] + 1) / BLOCKS_A_SECOND
+
+
+def _merged(found: list[Turn]) -> list[Turn]:
+    merged = found[:1]
+    for turn in found[1:]:
+        last = merged[-1]
+        if turn.speaker == last.speaker and turn.start - last.end <= _STEP / BLOCKS_A_SECOND:
+            merged[-1] = replace(last, end=turn.end, score=max(last.score, turn.score))
+        else:
+            merged.append(turn)
+    return merged
