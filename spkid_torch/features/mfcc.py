@@ -49,9 +49,10 @@ class MFCC(nn.Module):
         kept = offsets_of((samples + hop - 1) // hop)[clip] + position
         cepstra = self._cepstra(signal.detach().to(device, torch.float32)).index_select(0, kept)
 
-        if settings.mean_removal:
+        if settings.mean_removal or settings.energy:
             means = torch.segment_reduce(cepstra.double(), "mean", lengths=counts, unsafe=True)
-            cepstra -= (settings.mean_removal * means).float().index_select(0, clip)
+            means[:, int(settings.energy) :] *= settings.mean_removal
+            cepstra -= means.float().index_select(0, clip)
         parts = append_derivatives(cepstra, position, counts[clip], settings.derivatives)
         return Frames(parts, offsets_of(counts))
 
@@ -101,11 +102,12 @@ def mel_filters(settings: FeatureSettings) -> Tensor:
 
 
 def liftered_dct(settings: FeatureSettings) -> Tensor:
-    """`(filters, cepstra)`. It leaves out c0, which holds only the level."""
-    cosines = create_dct(settings.cepstra + 1, settings.filters, "ortho")[:, 1:]
+    """`(filters, cepstra)`. It leaves out c0, which holds only the level, unless asked."""
+    first = 0 if settings.energy else 1
+    cosines = create_dct(first + settings.cepstra, settings.filters, "ortho")[:, first:]
     if not settings.lifter:
         return cosines.contiguous()
-    order = torch.arange(1, settings.cepstra + 1)
+    order = torch.arange(first, first + settings.cepstra)
     return cosines * (1 + settings.lifter / 2 * torch.sin(torch.pi * order / settings.lifter))
 
 

@@ -19,12 +19,14 @@ class FeatureSettings:
     power: bool = True
     """Whether the filters sum squared magnitudes or magnitudes."""
     min_filters: int = 4
-    """There are always more filters than cepstra."""
+    """There are always more filters than cepstra above c0."""
     low_hz: float = 0.0
     high_hz: float | None = None
     lifter: float = 0.0
     mean_removal: float = 1.0
     """The fraction of each clip's cepstral mean that is subtracted."""
+    energy: bool = False
+    """Whether c0, less its mean over the clip, stands first in place of the last cepstrum."""
     derivatives: int = 1
     """1 appends deltas, and 2 accelerations as well."""
     longest_pause: float | None = None
@@ -62,7 +64,7 @@ class FeatureSettings:
 
     @property
     def filters(self) -> int:
-        return max(self.min_filters, self.cepstra + 1, 4)
+        return max(self.min_filters, self.cepstra + (not self.energy), 4)
 
     @property
     def top_hz(self) -> float:

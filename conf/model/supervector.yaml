@@ -1,0 +1,16 @@
+# @package _global_
+defaults:
+  - override /features: supervector
+
+model:
+  name: supervector
+  stages: [background, map]
+  # A stream a column: its share of the cepstra and of the deltas, and of the mean removed.
+  cepstra: [0.5, 0.75, 1.0]
+  deltas: [0.5, 0.5, 0.0]
+  removal: [0.6, 0.5, 0.2]
+  size: 128
+  split_iterations: 4
+  relevance: 8.0
+  nuisances: 64
+  cohort: 256
