@@ -1,5 +1,8 @@
 """Errors that a user can mend. The commands print them as one line, without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class SpkidError(Exception):
     """A mistake in the input or the settings. The message names the cause and the remedy.
@@ -31,3 +34,15 @@ def require(condition: bool, message: str) -> None:
     """Raise a `SettingError` unless the condition holds."""
     if not condition:
         raise SettingError(message)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn the system's refusals, such as a full disk under a library, into a `SpkidError`."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise SpkidError(f"{place}{error.strerror or error}") from error

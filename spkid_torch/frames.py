@@ -82,14 +82,16 @@ class Frames:
     def unpack(self) -> tuple[Tensor, ...]:
         return self.values.split(self.lengths.tolist())
 
+    def slice(self, first: int, last: int) -> Self:
+        """A view of the utterances from `first` up to `last`."""
+        if first == 0 and last >= len(self):
+            return self
+        offsets = self.offsets[first : last + 1]
+        return type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
     def blocks(self, utterances: int) -> Iterator[Self]:
         """Views of at most this many utterances each."""
-        if len(self) <= utterances:
-            yield self
-            return
-        for first in range(0, len(self), utterances):
-            offsets = self.offsets[first : first + utterances + 1]
-            yield type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        return (self.slice(at, at + utterances) for at in range(0, len(self), utterances))
 
     def gather(self, starts: Tensor, lengths: Tensor, strides: Tensor | None = None) -> Self:
         """Copy new utterances out: `lengths` frames from each of `starts`, `strides` apart."""

@@ -10,7 +10,7 @@ T = TypeVar("T")
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "a word"}
 
 
-def check_type(name: str, value: object, hint: Any) -> None:
+def _check_type(name: str, value: object, hint: Any) -> None:
     """Refuse a value that is not of the hinted plain type. Other hints are left to their class."""
     kinds = get_args(hint) or (hint,)
     if set(kinds) <= {*_WORDS, type(None)}:
@@ -23,6 +23,7 @@ def build(kind: type[T], values: Mapping[str, Any], group: str) -> T:
     """Make `kind` of `values`, which messages call `group.NAME`."""
     hints = get_type_hints(kind)
     for name, value in values.items():
-        require(name in hints, f"{group}.{name}: no such setting")
-        check_type(f"{group}.{name}", value, hints[name])
+        key = f"{group}.{name}".lstrip(".")
+        require(name in hints, f"{key}: no such setting")
+        _check_type(key, value, hints[name])
     return kind(**values)

@@ -53,16 +53,18 @@ class Stored:
 
 
 def save(stored: Stored, path: str | os.PathLike[str]) -> None:
-    tensors = {name: each.cpu().contiguous() for name, each in stored.model.state_dict().items()}
+    tensors = {name: each.cpu() for name, each in stored.model.state_dict().items()}
     description = {**vars(stored), "model": stored.model.kind}
     text = json.dumps(description, default=asdict)
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "spkid_torch": text,
-        "checksum": _checksum(text, tensors),
+        "checksum": checksum(text, tensors),
     }
+    # safetensors takes no views.
+    own = {k: v.clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
     with atomic(as_path(path)) as file:
-        file.write(safetensors.torch.save({k: v.clone() for k, v in tensors.items()}, metadata))
+        file.write(safetensors.torch.save(own, metadata))
 
 
 def load(path: str | os.PathLike[str]) -> Stored:
@@ -75,7 +77,7 @@ def load(path: str | os.PathLike[str]) -> Stored:
             f"{path}: has format version {version}, and this release reads {FORMAT_VERSION};"
             " upgrade spkid_torch"
         )
-    if metadata.get("checksum") != _checksum(text, tensors):
+    if metadata.get("checksum") != checksum(text, tensors):
         raise ModelFileError(f"{path}: is damaged, as its checksum shows; copy it again")
     values = json.loads(text)
     if values["model"] not in KINDS:
@@ -102,9 +104,11 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, Tenso
         ) from error
 
 
-def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
+def checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
     crc = zlib.crc32(text.encode())
     for name in sorted(tensors):
         if tensors[name].numel():
-            crc = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, crc)
+            crc = zlib.crc32(
+                tensors[name].flatten().contiguous().view(torch.uint8).numpy().data, crc
+            )
     return f"{crc:08x}"

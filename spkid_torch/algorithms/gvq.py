@@ -33,12 +33,14 @@ class GVQ(Stage):
     """W: a group that is wrong by more than this fraction is taken for an outlier."""
     epsilon: float = 0.1
     """ε, the share of α for groups that push no rival."""
-    margin: float = 0.0
+    margin: float = 0.2
     """A group that is right by less than this fraction counts as wrong. Paper: 0."""
-    passes: float = 8.0
+    passes: float = 4.0
     """The frames drawn in all, as a multiple of the training frames."""
     batch: int | None = None
     """Groups a step. The paper takes 1, and `None` fits it to the corpus."""
+    pool: int | None = 256
+    """The most speakers in a step, drawn anew for each, so that cost is linear. Paper: all."""
 
     def __post_init__(self) -> None:
         self.check("alpha", 0 < self.alpha < 1, "between 0 and 1")
@@ -49,6 +51,7 @@ class GVQ(Stage):
         self.check("margin", self.margin >= 0, "0 or more")
         self.check("passes", 0 < self.passes < math.inf, "above 0")
         self.check("batch", self.batch is None or self.batch >= 1, "1 or more, or null")
+        self.check("pool", self.pool is None or self.pool >= 2, "2 or more, or null")
 
     def steps(self, speech: Labelled) -> int:
         return math.ceil(self._groups(speech) / self._batch(speech))
@@ -57,10 +60,21 @@ class GVQ(Stage):
         return self._batch(speech) * self.group
 
     def step(self, training: Training, index: int) -> Report:
-        speech = training.speech
-        speakers, groups = draw(speech, self._batch(speech), self.group, training.generator(index))
+        speech, books, lots = (
+            training.speech,
+            training.current(Codebooks),
+            training.generator(index),
+        )
         done = index / self.steps(speech) if self.schedule == "linear" else 0
-        return self.update(training.current(Codebooks), speakers, groups, self.alpha * (1 - done))
+        members, pool = speech.everyone, books
+        if self.pool and self.pool < books.speakers:
+            members = torch.randperm(len(members), generator=lots, device=lots.device)[: self.pool]
+            pool = books.only(members)
+        speakers, groups = draw(speech.by_speaker, members, self._batch(speech), self.group, lots)
+        report = self.update(pool, speakers, groups, self.alpha * (1 - done))
+        if pool is not books:
+            books.codes[members] = pool.codes
+        return report
 
     def update(self, books: Codebooks, speakers: Tensor, groups: Tensor, alpha: float) -> Report:
         """Steps 3 to 5, for `groups` `(batch, N, dim)` of the `speakers` `(batch,)`."""
@@ -94,14 +108,14 @@ class GVQ(Stage):
 
 
 def draw(
-    speech: Labelled, batch: int, group: int, generator: torch.Generator
+    frames: Frames, members: Tensor, batch: int, group: int, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
-    """Steps 1 and 2: random speakers `(batch,)`, and random frames of each `(batch, N, dim)`."""
-    frames = speech.by_speaker
-    speakers = torch.randint(len(frames), (batch,), generator=generator, device=frames.device)
+    """Steps 1 and 2: places among `members` `(batch,)`, and frames of each `(batch, N, dim)`."""
+    places = torch.randint(len(members), (batch,), generator=generator, device=frames.device)
+    speakers = members[places]
     lots = torch.randint(2**62, (batch, group), generator=generator, device=frames.device)
     chosen = frames.offsets[speakers, None] + lots % frames.lengths[speakers, None]
-    return speakers, frames.values.index_select(0, chosen.flatten()).unflatten(0, chosen.shape)
+    return places, frames.values.index_select(0, chosen.flatten()).unflatten(0, chosen.shape)
 
 
 def nearest(form: kernels.Form, terms: Tensor, speakers: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ class LBG(Stage):
     """A step doubles the codebooks."""
 
     name = "lbg"
+    shared = True
 
     size: int = 16
     """S."""

@@ -26,13 +26,13 @@ class MMD(Stage):
     iterations: int = 8
     rule: str = "weighted"
     """Who competes: the best `competitors`, `weighted` by η; the `top` one; or by `threshold`."""
-    eta: float = 0.01
+    eta: float = 0.03
     """η. Paper: 1."""
-    competitors: int = 20
+    competitors: int = 10
     """The most that an utterance has."""
     threshold: float = 5.0
     """THR, by which a competitor's log likelihood must pass the speaker's own."""
-    segment: int | None = 400
+    segment: int | None = 100
     """Longer utterances are cut to this many frames, so that η means the same for any corpus."""
     update: str = "means"
     """Equation 10 for the `means` or for `all` parameters, or Equation 7's `gradient` step."""
@@ -142,7 +142,11 @@ def ascend(
 
     Logits and log variances keep the constraints, and move by at most 1 a step.
     """
-    logits, means, log_variances = (slope.movedim(0, -1).mul(rates).movedim(-1, 0) for slope in slopes)
+    logits, means, log_variances = (
+        slope.movedim(0, -1).mul(rates).movedim(-1, 0) for slope in slopes
+    )
     weights = (mixtures.weights.log() + logits.clamp(-1, 1)).softmax(1).clamp_min(1e-12)
     variances = (mixtures.variances * log_variances.clamp(-1, 1).exp()).maximum(floor)
-    return Mixtures(weights, mixtures.means + mixtures.variances * means, variances, mixtures.origin)
+    return Mixtures(
+        weights, mixtures.means + mixtures.variances * means, variances, mixtures.origin
+    )

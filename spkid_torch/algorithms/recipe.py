@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from spkid_torch.algorithms.background import Background
 from spkid_torch.algorithms.em import EM
 from spkid_torch.algorithms.gvq import GVQ
 from spkid_torch.algorithms.hwd import HWD
 from spkid_torch.algorithms.lbg import LBG
+from spkid_torch.algorithms.map import MAP
 from spkid_torch.algorithms.mmd import MMD
 from spkid_torch.algorithms.pndm import PNDM
 from spkid_torch.algorithms.stage import Stage
@@ -16,7 +18,9 @@ from spkid_torch.settings import build
 
 Recipe = Mapping[str, Any]
 
-STAGES: dict[str, type[Stage]] = {stage.name: stage for stage in (LBG, HWD, PNDM, GVQ, EM, MMD)}
+STAGES: dict[str, type[Stage]] = {
+    stage.name: stage for stage in (LBG, HWD, PNDM, GVQ, EM, MMD, Background, MAP)
+}
 
 
 def stages_of(recipe: Recipe) -> list[Stage]:

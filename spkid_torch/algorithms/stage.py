@@ -37,6 +37,14 @@ class Training:
             raise SettingError(f"model.stages: a stage needs {kind.kind} from the one before it")
         return self.model
 
+    def validate(self) -> Report:
+        """The accuracy on the validation speech, if there is any and the model has its speakers."""
+        held, model = self.validation, self.model
+        if held is None or model is None or model.speakers != held.speakers:
+            return {}
+        guesses = torch.cat([model(block).argmax(1) for block in held.frames.blocks(1024)])
+        return {"held_out_accuracy": (guesses == held.labels).double().mean()}
+
     def generator(self, step: int) -> torch.Generator:
         """Random numbers that depend on the seed and the step alone, so that resuming is exact."""
         # Consecutive seeds, and the low 32 bits that a CPU generator keeps, must all differ.
@@ -51,6 +59,10 @@ class Stage(ABC):
     name: ClassVar[str]
     discriminative: ClassVar[bool] = False
     """Whether it fits each speaker against the others, so that none can be added later."""
+    shared: ClassVar[bool] = False
+    """Whether, as a first stage, it ignores the seed, so that a sweep's jobs can share it."""
+    takes_background: ClassVar[bool] = False
+    """Whether it builds on `Training.start`, and fits parameters that all speakers share."""
 
     @property
     def chooses(self) -> bool:

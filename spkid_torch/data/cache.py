@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import mmap
+import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -14,7 +16,7 @@ from filelock import FileLock
 from spkid_torch.data.clips import Clip
 from spkid_torch.data.extraction import Extractor, on_all_cores
 from spkid_torch.errors import AudioError, CorpusError
-from spkid_torch.files import atomic
+from spkid_torch.files import atomic, file_digest
 from spkid_torch.frames import Frames, offsets_of
 
 LIMIT_BYTES = 20 << 30
@@ -29,6 +31,17 @@ class Features:
     frames: Frames
     digests: list[str]
     narrowband: list[bool]
+
+    def select(self, rows: list[int], folder: Path) -> Frames:
+        """These utterances: a view if they are consecutive, and else a mapped copy in `folder`."""
+        if rows == list(range(rows[0], rows[0] + len(rows))):
+            return self.frames.slice(rows[0], rows[-1] + 1)
+        utterances = self.frames.unpack()
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.writelines(utterances[row].numpy().data for row in rows)
+            file.flush()
+            values = torch.frombuffer(mmap.mmap(file.fileno(), 0), dtype=torch.float32)
+        return Frames(values.view(-1, self.frames.dim), offsets_of(self.frames.lengths[rows]))
 
 
 def key_of(*parts: object) -> str:
@@ -46,8 +59,8 @@ def _code() -> list[str | None]:
 def _content(path: Path) -> str | None:
     if not path.is_file():
         return None  # Decoding will say what is wrong with it.
-    with suppress(OSError), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    with suppress(OSError):
+        return file_digest(path)
     return None
 
 

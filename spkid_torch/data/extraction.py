@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import torch
+from torch import Tensor
 
 from spkid_torch.data.audio import Source, name_of
 from spkid_torch.data.speech import Speech, load_speech
@@ -42,7 +43,7 @@ class Extractor:
         """Only a batch of audio is in memory at a time."""
         outcomes: list[Speech | AudioError] = []
         samples = 0
-        for outcome in on_all_cores(self._read, sources):
+        for outcome in on_all_cores(self.read, sources):
             outcomes.append(outcome)
             samples += len(outcome.samples) if isinstance(outcome, Speech) else 0
             if samples >= _BATCH_SAMPLES:
@@ -51,14 +52,22 @@ class Extractor:
         if outcomes:
             yield self._batch(outcomes)
 
-    def _read(self, source: Source) -> Speech | AudioError:
+    def each(self, sources: Iterable[Source]) -> Iterator[tuple[str, Tensor] | AudioError]:
+        """Each source's digest and frames."""
+        for outcomes, frames in self.batches(sources):
+            utterances = iter(frames.unpack() if frames else ())
+            yield from (
+                (o.digest, next(utterances)) if isinstance(o, Speech) else o for o in outcomes
+            )
+
+    def read(self, source: Source, longest_pause: float | None = None) -> Speech | AudioError:
         settings = self.mfcc.settings
         try:
             speech = load_speech(
                 source,
                 settings.sample_rate,
                 channel=self.channel,
-                longest_pause=settings.longest_pause,
+                longest_pause=longest_pause or settings.longest_pause,
                 shortest=max(self.shortest, settings.frame_seconds + 0.001),
             )
         except AudioError as error:

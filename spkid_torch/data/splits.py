@@ -70,7 +70,8 @@ def _grouped(clips: Iterable[Clip], key: Callable[[Clip], Hashable]) -> dict[Has
     return groups
 
 
-def _some(names: Sequence[object]) -> str:
+def some(names: Sequence[object]) -> str:
+    """The first few, for a message."""
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""
     return ", ".join(map(str, names[:5])) + more
 
@@ -94,7 +95,7 @@ def _own_split(clips: list[Clip]) -> tuple[list[Clip], list[Clip]]:
     marked = _grouped(clips, lambda clip: clip.split)
     if marked[None] and marked["train"]:
         raise CorpusError(
-            f"{_some(marked[None])}: no split is given, though other clips have one; "
+            f"{some(marked[None])}: no split is given, though other clips have one; "
             "mark every clip train or test, or set split.test"
         )
     return marked["train"] + marked[None], marked["test"]
@@ -120,7 +121,7 @@ def _new_split(
         "no speaker has a clip left to test; lower split.train, or set split.test=0",
     )
     if short:
-        log.warning("Fewer clips than the split asks for, with sessions apart: %s", _some(short))
+        log.warning("Fewer clips than the split asks for, with sessions apart: %s", some(short))
     return training, testing
 
 
@@ -203,7 +204,7 @@ def _refuse_shared_audio(training: list[Clip], testing: list[Clip], files: dict[
     ]
     if shared:
         raise CorpusError(
-            f"{_some(shared)}: the same audio is in both training and test; keep it in one of them"
+            f"{some(shared)}: the same audio is in both training and test; keep it in one of them"
         )
 
 
@@ -211,6 +212,6 @@ def _refuse_unknown_speakers(training: list[Clip], testing: list[Clip]) -> None:
     unknown = sorted({clip.speaker for clip in testing} - {clip.speaker for clip in training})
     if unknown:
         raise CorpusError(
-            f"test speakers with no training clip: {_some(unknown)}; give them training clips, "
+            f"test speakers with no training clip: {some(unknown)}; give them training clips, "
             "or set split.test=0.2 to divide each speaker's clips anew"
         )

@@ -10,7 +10,7 @@ _Z = 1.959964  # The normal quantile for 95%.
 TARGET_PRIOR = 0.01
 
 
-def wilson_interval(right: int, total: int) -> tuple[float, float]:
+def wilson_interval(right: float, total: int) -> tuple[float, float]:
     """The 95% confidence interval of a proportion."""
     centre, spread = right + _Z**2 / 2, _Z * math.sqrt(right * (total - right) / total + _Z**2 / 4)
     return max((centre - spread) / (total + _Z**2), 0), min((centre + spread) / (total + _Z**2), 1)

@@ -1,6 +1,7 @@
 """What `evaluate` reports, from the scores of test clips and strangers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,9 +13,10 @@ from spkid_torch.evaluation import metrics
 class Evaluation:
     """Rates are from 0 to 1. One that the clips or the model cannot give is None."""
 
-    figures: dict[str, float | list[float] | None]
+    figures: dict[str, Any]
     cumulative_match: Tensor
     tradeoff: metrics.Tradeoff | None
+    warnings: list[str] = field(default_factory=list)
 
 
 def evaluate(
@@ -32,7 +34,7 @@ def evaluate(
     if not len(others) and strangers is not None:  # One speaker has no impostors but strangers.
         others = strangers.flatten()
     tradeoff = metrics.Tradeoff.of(own, others) if len(others) else None
-    figures: dict[str, float | list[float] | None] = {
+    figures: dict[str, Any] = {
         "clips": len(scores),
         "speakers": scores.shape[1],
         "accuracy": _share(right),
@@ -45,7 +47,10 @@ def evaluate(
     }
     if threshold is not None:
         named = scores.amax(1) > threshold
-        figures["named_right"], figures["named_wrong"] = _share(named & right), _share(named & ~right)
+        figures["named_right"], figures["named_wrong"] = (
+            _share(named & right),
+            _share(named & ~right),
+        )
         figures["rejected"] = _share(~named)
     if strangers is not None:
         best = strangers.amax(1).sort(descending=True).values

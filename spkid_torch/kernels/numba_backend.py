@@ -270,7 +270,9 @@ def _run(
 
 
 @njit(forceinline=True)
-def _powers(powers: Array, frames: Array, first: int, count: int, origin: Array, width: int) -> None:
+def _powers(
+    powers: Array, frames: Array, first: int, count: int, origin: Array, width: int
+) -> None:
     """Write a row `[1, x]` or `[1, x, x²]` for each frame."""
     dim, one = np.uint64(len(origin)), np.uint64(1)
     for t in range(np.uint64(count)):
@@ -283,7 +285,9 @@ def _powers(powers: Array, frames: Array, first: int, count: int, origin: Array,
 
 
 @njit(forceinline=True)
-def _add_soft(sums: Array, shares: Array, size: int, mass: Lanes, powers: Array, count: int) -> None:
+def _add_soft(
+    sums: Array, shares: Array, size: int, mass: Lanes, powers: Array, count: int
+) -> None:
     scale = 1.0 / mass
     for j in range(size):
         store(shares, j, 0, load(shares, j, 0) * scale)
@@ -296,7 +300,9 @@ def _add_soft(sums: Array, shares: Array, size: int, mass: Lanes, powers: Array,
 
 
 @njit(forceinline=True)
-def _add_hard(sums: Array, scores: Array, size: int, best: Lanes, powers: Array, count: int) -> None:
+def _add_hard(
+    sums: Array, scores: Array, size: int, best: Lanes, powers: Array, count: int
+) -> None:
     winners = repeat(0.0)
     for j in range(size - 1, -1, -1):
         winners = if_less(load(scores, j, 0), best, winners, j)

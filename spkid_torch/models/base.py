@@ -77,6 +77,9 @@ class FrameModel(SpeakerModel):
         theirs = other.state_dict()
         return self._changed(lambda name, own: torch.cat([own, theirs[name]]))
 
+    def only(self, speakers: Tensor) -> Self:
+        return self._changed(lambda _, own: own.index_select(0, speakers))
+
     def without(self, speaker: int) -> Self:
         return self._changed(lambda _, own: torch.cat([own[:speaker], own[speaker + 1 :]]))
 

@@ -1,0 +1,33 @@
+defaults:
+  - _self_
+  - data: synthetic
+  - features: fan_rosca
+  - model: pndm_gvq
+  - trainer: default
+  - experiment: null
+  - override hydra/job_logging: plain
+  - override hydra/help: spkid
+
+# Counts or fractions of each speaker's clips; null is the rest. With both null, the corpus's own
+# split is used, or a fifth is tested if it has none.
+split:
+  train: null
+  test: null
+
+seed: 0
+channel: null  # Use one channel, counted from 0. null mixes them.
+held_out: 0.2  # The share of the training clips that validates.
+rehearse: true  # First train without those, for a validation accuracy. false halves the time.
+background: auto  # For model=supervector: a model file, null, or auto for the shipped one.
+backend: fastest  # Or torch, numba, triton.
+checkpoint_seconds: 30
+cache: ${oc.env:SPKID_CACHE,'~/.cache/spkid_torch'}
+
+hydra:
+  job:
+    name: train
+  run:
+    dir: outputs/${run_name:}
+  sweep:
+    dir: multirun/${sweep_name:}
+    subdir: ${run_name:}

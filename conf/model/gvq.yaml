@@ -1,0 +1,14 @@
+# @package _global_
+defaults: [vq, _self_]
+model:
+  name: gvq
+  stages: [lbg, gvq]
+  alpha: 0.2  # α
+  schedule: linear  # Or constant.
+  group: 4  # N
+  window: 0.3  # W
+  epsilon: 0.1  # ε
+  margin: 0.2  # Paper: 0.
+  passes: 4.0
+  batch: null  # Groups a step. Paper: 1.
+  pool: 256  # Speakers a step. Paper: null, for all.

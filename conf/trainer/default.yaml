@@ -1,0 +1,5 @@
+# Passed to Lightning's Trainer.
+accelerator: auto  # CUDA where it is present. Or cpu, cuda.
+devices: 1
+num_nodes: 1
+enable_progress_bar: true

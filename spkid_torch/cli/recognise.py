@@ -1,0 +1,160 @@
+"""`identify` and `verify`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import spkid_torch
+from spkid_torch.cli import common
+from spkid_torch.errors import AudioError, CorpusError
+from spkid_torch.evaluation.runs import SYNTHETIC
+
+if TYPE_CHECKING:
+    from spkid_torch.identifier import Identifier, Match
+    from spkid_torch.timeline import Turn
+
+_FILES_AT_ONCE = 512  # So that answers appear while a long list is still being read.
+
+
+@click.command()
+@common.model
+@click.argument("audio", nargs=-1, required=True)
+@common.as_json
+@click.option("--top", type=click.IntRange(1), default=5, show_default=True, help="Candidates.")
+@click.option("--timeline", is_flag=True, help="Tell who speaks when.")
+@click.option("--rttm", is_flag=True, help="Print the timeline as RTTM.")
+@click.option("--exhaustive", is_flag=True, help="Score every speaker in full, without pruning.")
+@common.false_accept
+@common.channel
+@common.device
+@click.pass_context
+def identify(
+    context: click.Context,
+    model: str,
+    audio: tuple[str, ...],
+    as_json: bool,
+    top: int,
+    timeline: bool,
+    rttm: bool,
+    exhaustive: bool,
+    false_accept: float | None,
+    channel: int | None,
+    device: str | None,
+) -> None:
+    """Name the speaker of each file, or of each recording in a folder.
+
+    A file that cannot be judged does not stop the others, and makes the exit status 2.
+    """
+    from spkid_torch.data.sources import as_sources
+
+    if as_json and rttm:
+        raise click.UsageError("give --json or --rttm, not both")
+    identifier = spkid_torch.Identifier.load(model, device, channel)
+    _print_caveats(identifier, false_accept)
+    files: list[str] = []
+    for given in audio:
+        try:
+            files += map(str, as_sources(given))
+        except CorpusError as error:
+            raise click.UsageError(str(error)) from error
+    failed = False
+    size = 1 if timeline or rttm else _FILES_AT_ONCE
+    for some in (files[at : at + size] for at in range(0, len(files), size)):
+        if timeline or rttm:
+            try:
+                _print_turns(
+                    some[0], identifier.timeline(some, false_accept=false_accept), as_json, rttm
+                )
+            except AudioError as error:
+                failed = _print_error(some[0], str(error), as_json)
+            continue
+        for match in identifier.identify(
+            some, top=top, false_accept=false_accept, prune=not exhaustive
+        ):
+            if match.error:
+                failed = _print_error(match.path, match.error, as_json)
+            else:
+                _print_match(match, as_json)
+    context.exit(common.FAILED if failed else 0)
+
+
+@click.command()
+@common.model
+@click.argument("name")
+@click.argument("audio")
+@common.as_json
+@common.false_accept
+@common.channel
+@common.device
+@click.pass_context
+def verify(
+    context: click.Context,
+    model: str,
+    name: str,
+    audio: str,
+    as_json: bool,
+    false_accept: float | None,
+    channel: int | None,
+    device: str | None,
+) -> None:
+    """Tell whether a recording is of the named speaker.
+
+    The exit status is 0 to accept, 1 to reject and 2 for an error.
+    """
+    identifier = spkid_torch.Identifier.load(model, device, channel)
+    verdict = identifier.verify(name, audio, false_accept=false_accept)
+    _print_caveats(identifier, false_accept)
+    if as_json:
+        common.print_json({"path": audio, "speaker": name, **asdict(verdict)})
+    else:
+        word = "accept" if verdict else "reject"
+        click.echo(f"{word}: score {verdict.score:.2f}, threshold {verdict.threshold:.2f}")
+    context.exit(0 if verdict else common.REJECTED)
+
+
+def _print_caveats(identifier: "Identifier", false_accept: float | None) -> None:
+    if identifier.threshold(false_accept) is None:
+        common.complain(
+            f"this model picks among a closed set of {len(identifier.speakers)}, so a stranger"
+            " gets a name too; spkid calibrate gives it a threshold",
+            kind="Note",
+        )
+    if identifier.stored.synthetic:
+        common.complain(f"this model was trained on {SYNTHETIC}", kind="Note")
+
+
+def _print_error(path: str, error: str, as_json: bool) -> bool:
+    if as_json:
+        common.print_json({"path": path, "error": error})
+    else:
+        common.complain(error)
+    return True
+
+
+def _print_match(match: "Match", as_json: bool) -> None:
+    if as_json:
+        candidates = [each._asdict() for each in match.candidates]
+        fields: dict[str, Any] = {"path": match.path, "speaker": match.speaker}
+        common.print_json({**fields, "score": match.score, "candidates": candidates})
+    else:
+        ranking = ", ".join(f"{name} {score:.2f}" for name, score in match.candidates)
+        click.echo(
+            f"{click.format_filename(match.path)}: {match.speaker or 'unknown'}  ({ranking})"
+        )
+
+
+def _print_turns(path: str, turns: list["Turn"], as_json: bool, rttm: bool) -> None:
+    if as_json:
+        common.print_json({"path": path, "turns": [asdict(turn) for turn in turns]})
+        return
+    path = click.format_filename(path)
+    for turn in turns:
+        name = turn.speaker or "unknown"
+        if rttm:  # Its fields are parted by spaces.
+            file, name = ("_".join(text.split()) for text in (Path(path).stem, name))
+            times = f"{turn.start:.2f} {turn.end - turn.start:.2f}"
+            click.echo(f"SPEAKER {file} 1 {times} <NA> <NA> {name} <NA> <NA>")
+        else:
+            click.echo(f"{path}: {turn.start:8.2f} {turn.end:8.2f}  {name}")

@@ -1,0 +1,75 @@
+"""The ways in which a caller may name audio."""
+
+import os
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+from spkid_torch.data.audio import Source, is_audio
+from spkid_torch.data.clips import Clip, Split, as_path
+from spkid_torch.data.corpora import folder, listing, manifest
+from spkid_torch.errors import CorpusError, require
+
+Sources = Source | Iterable[Any]
+"""A path, a folder, `(waveform, rate)`, or a list of them. With a sample rate, bare waveforms."""
+
+Voices = str | os.PathLike[str] | Mapping[str, Sources]
+"""A folder with a folder a speaker, a manifest, or each name's sources."""
+
+
+def as_sources(given: Any, sample_rate: int | None = None) -> list[Source]:
+    """One source for each clip. A folder stands for the recordings in it, in order of name."""
+    if hasattr(given, "shape"):
+        require(
+            sum(length > 1 for length in given.shape) <= 1 or sample_rate is None,
+            f"a waveform of shape {tuple(given.shape)} may be channels or a batch;"
+            " give [waveform] for one clip, or list(batch) for several",
+        )
+    alone = hasattr(given, "shape") or not isinstance(given, Iterable) or isinstance(given, str)
+    sources: list[Source] = []
+    for item in [given] if alone or _has_rate(given) else given:
+        if isinstance(item, str | os.PathLike):
+            sources += folder.audio_files(item) if _is_folder(item) else [item]
+        elif _has_rate(item):
+            sources.append((item[0], item[1]))
+        else:
+            bare = sample_rate is not None and not isinstance(item, Clip)
+            sources.append((item, sample_rate) if bare else item)  # type: ignore[arg-type]
+    return sources
+
+
+def named_sources(
+    voices: Voices, split: Split, sample_rate: int | None = None
+) -> list[tuple[str, Source]]:
+    """Each clip with its speaker. Of a corpus that has a split, only that side is taken."""
+    if isinstance(voices, Mapping):
+        named = []
+        for name, given in voices.items():
+            require(bool(listing.as_name(str(name))), "a speaker's name is empty; give one")
+            sources = as_sources(given, sample_rate)
+            require(bool(sources), f"{name}: has no recordings; give at least one")
+            named += [(listing.as_name(str(name)), source) for source in sources]
+        return named
+    require(
+        isinstance(voices, str | os.PathLike),
+        "give a folder with a folder a speaker, a manifest, or {name: recordings}",
+    )
+    if not _is_folder(voices) and is_audio(as_path(voices)):
+        raise CorpusError(f"{voices}: is a recording; say whose it is, with --name")
+    clips = folder.read(voices) if _is_folder(voices) else manifest.read(voices)
+    # Rows without a split train, unless no row has one.
+    divided = any(clip.split for clip in clips)
+    chosen = [clip for clip in clips if not divided or (clip.split or "train") == split]
+    if not chosen:
+        raise CorpusError(f"{voices}: has no {split} rows; mark some, or remove the split column")
+    return [(clip.speaker, clip) for clip in chosen]
+
+
+def _has_rate(item: Any) -> bool:
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        return False
+    return isinstance(item[1], Real) and not isinstance(item[0], str | os.PathLike | Real)
+
+
+def _is_folder(path: str | os.PathLike[str]) -> bool:
+    return path != "" and os.path.isdir(as_path(path))  # noqa: PTH112  Path's own can raise.

@@ -1,0 +1,14 @@
+"""Choosing where to compute."""
+
+import torch
+
+from spkid_torch.errors import require
+
+
+def chosen_device(name: torch.device | str | None) -> torch.device:
+    """The named device or, by default, CUDA where it is present."""
+    text = str(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if text != "cpu" else []
+    known = ["cpu", *["cuda"] * bool(gpus), *gpus]
+    require(text in known, f"there is no device {text} here; choose {' or '.join(known)}")
+    return torch.device(text)

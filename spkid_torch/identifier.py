@@ -1,0 +1,313 @@
+"""The public API: a stored model that listens to audio."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from spkid_torch import background, enrolment, storage, timeline
+from spkid_torch.algorithms.pruning import pruned_scores
+from spkid_torch.data.audio import Source, name_of
+from spkid_torch.data.clips import as_path
+from spkid_torch.data.corpora.listing import as_name
+from spkid_torch.data.extraction import Extractor
+from spkid_torch.data.sources import Sources, Voices, as_sources, named_sources
+from spkid_torch.data.speech import Speech
+from spkid_torch.data.splits import some
+from spkid_torch.devices import chosen_device
+from spkid_torch.errors import AudioError, CorpusError, SettingError, require
+from spkid_torch.evaluation import trials
+from spkid_torch.evaluation.calibration import Calibration, check_rate
+from spkid_torch.features import MFCC
+from spkid_torch.files import locked
+from spkid_torch.models import FrameModel, SpeakerModel
+
+Location = str | os.PathLike[str]
+Device = torch.device | str | None
+
+
+class Candidate(NamedTuple):
+    speaker: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Match:
+    """`speaker` is None for a stranger, and for a clip with an `error`."""
+
+    path: str
+    speaker: str | None = None
+    score: float | None = None
+    candidates: list[Candidate] = field(default_factory=list)
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """True if the clip is accepted as the speaker's."""
+
+    accepted: bool
+    score: float
+    threshold: float
+
+    def __bool__(self) -> bool:
+        return self.accepted
+
+
+class Identifier:
+    """Names, verifies and enrols speakers. `load` or `create` makes one.
+
+    Audio is a path, a folder, `(waveform, sample_rate)` or a list of those. `false_accept` is the
+    share of strangers to accept, where it is not the model's own.
+    """
+
+    def __init__(
+        self, stored: storage.Stored, device: Device = None, channel: int | None = None
+    ) -> None:
+        self.device = chosen_device(device)
+        self.stored = replace(stored, model=stored.model.to(self.device))
+        self.mfcc = MFCC(stored.features).to(self.device)
+        self._extractor = Extractor(self.mfcc, channel, whole_band=not stored.narrowband)
+
+    @classmethod
+    def load(cls, path: Location, device: Device = None, channel: int | None = None) -> Self:
+        """CUDA is used where it is present. Channels are mixed unless one is chosen, from 0."""
+        return cls(storage.load(path), device, channel)
+
+    @classmethod
+    def create(
+        cls, base: Location | int = 16000, device: Device = None, channel: int | None = None
+    ) -> Self:
+        """Nobody enrolled, on the shipped background of this sample rate or on another model's."""
+        return cls(background.load(base), device, channel)
+
+    def save(self, path: Location) -> None:
+        storage.save(self.stored, path)
+
+    @classmethod
+    @contextmanager
+    def editing(
+        cls,
+        path: Location,
+        base: Location | int | None = None,
+        device: Device = None,
+        channel: int | None = None,
+    ) -> Iterator[Self]:
+        """Load, change and save a file while other editors wait. With a `base` it may be new."""
+        with locked(as_path(path)):
+            new = base is not None and not as_path(path).exists()
+            stored = background.load(base) if new and base else storage.load(path)
+            yield (identifier := cls(stored, device, channel))
+            identifier.save(path)
+
+    @property
+    def model(self) -> SpeakerModel:
+        return self.stored.model
+
+    @property
+    def speakers(self) -> list[str]:
+        return self.stored.names
+
+    def threshold(self, false_accept: float | None = None, claimed: bool = False) -> float | None:
+        """The bar for `identify` or, if `claimed`, for `verify`. None means a closed set."""
+        rate = self.stored.false_accept if false_accept is None else false_accept
+        check_rate(rate)
+        require(bool(self.stored.speakers), "nobody is enrolled; enrol a speaker first")
+        if self.stored.calibration:
+            return self.stored.calibration.threshold(self.model, rate, claimed)
+        threshold = self.model.threshold(rate, 1 if claimed else self.model.speakers)
+        require(
+            threshold is not None or not (claimed or false_accept),
+            "this model has no threshold, and only picks among a closed set;"
+            " give it one with spkid calibrate",
+        )
+        return threshold
+
+    def score(self, audio: Sources, sample_rate: int | None = None) -> Tensor:
+        """`(clips, speakers)`, higher is better. An `AudioError` names every unusable clip."""
+        return self._score(as_sources(audio, sample_rate))[0]
+
+    def identify(
+        self,
+        audio: Sources,
+        sample_rate: int | None = None,
+        *,
+        top: int = 5,
+        false_accept: float | None = None,
+        prune: bool = True,
+    ) -> list[Match]:
+        """A match for each clip, in order, with its `top` candidates."""
+        require(top >= 1, f"top={top}: must be 1 or more")
+        sources, model = as_sources(audio, sample_rate), self.model
+        threshold = self.threshold(false_accept)
+        matches: list[Match] = []
+        for outcomes, frames in self._extractor.batches(sources):
+            judged: Iterator[Match] = iter([])
+            if frames and prune and threshold is None and isinstance(model, FrameModel):
+                judged = iter(self._judge(pruned_scores(frames, model.form(), top), None, top))
+            elif frames:
+                judged = iter(self._judge(model(frames), threshold, top))
+            for outcome in outcomes:
+                path = name_of(sources[len(matches)])
+                failed = isinstance(outcome, AudioError)
+                matches.append(
+                    Match(path, error=str(outcome)) if failed else replace(next(judged), path=path)
+                )
+        return matches
+
+    def verify(
+        self,
+        name: str,
+        audio: Sources,
+        sample_rate: int | None = None,
+        *,
+        false_accept: float | None = None,
+    ) -> Verdict:
+        """Whether one clip is this speaker's."""
+        speaker, threshold = self._number(name), self.threshold(false_accept, claimed=True)
+        assert threshold is not None
+        scores, _ = self._score([_one(audio, sample_rate)])
+        score = float(self.model.evidence(scores)[0, speaker])
+        return Verdict(score > threshold, score, threshold)
+
+    def timeline(
+        self, audio: Sources, sample_rate: int | None = None, *, false_accept: float | None = None
+    ) -> list[timeline.Turn]:
+        """Who speaks when in one recording."""
+        threshold = self.threshold(false_accept)
+        speech = self._extractor.read(_one(audio, sample_rate), timeline.LONGEST_PAUSE)
+        if isinstance(speech, AudioError):
+            raise speech
+        return timeline.turns(
+            speech,
+            lambda waveforms: self.model(self.mfcc(waveforms)),
+            lambda scores: [
+                (m.speaker, m.candidates[0].score) for m in self._judge(scores, threshold, 1)
+            ],
+        )
+
+    def enroll(
+        self, voices: Voices, audio: Sources | None = None, sample_rate: int | None = None
+    ) -> enrolment.Enrolment:
+        """Enrol a name and its `audio`, a mapping of those, a folder of speakers or a manifest."""
+        clips = named_sources(
+            voices if audio is None else {str(voices): audio}, "train", sample_rate
+        )
+        self.stored, outcome = enrolment.enrol(self.stored, clips, self._extractor)
+        return outcome
+
+    def remove(self, name: str) -> list[str]:
+        """Forget a speaker. Gives notes on what could not be forgotten."""
+        self.stored, notes = enrolment.remove(self.stored, self._number(name))
+        return notes
+
+    def calibrate(
+        self,
+        strangers: Sources,
+        sample_rate: int | None = None,
+        *,
+        false_accept: float | None = None,
+    ) -> float:
+        """Fit the threshold to clips of people who are not enrolled, and give it."""
+        rate = self.stored.false_accept if false_accept is None else false_accept
+        check_rate(rate)
+        calibration = Calibration.fit(*self._unheard(as_sources(strangers, sample_rate)))
+        threshold = calibration.threshold(self.model, rate, claimed=False)
+        self.stored = replace(self.stored, calibration=calibration, false_accept=rate)
+        return threshold
+
+    def evaluate(
+        self, voices: Voices, strangers: Sources | None = None, *, false_accept: float | None = None
+    ) -> trials.Evaluation:
+        """Measure the model on a manifest's test rows, a folder of speakers or a mapping."""
+        clips, numbers = named_sources(voices, "test"), {n: i for i, n in enumerate(self.speakers)}
+        if unknown := sorted({name for name, _ in clips} - numbers.keys()):
+            raise CorpusError(
+                f"not enrolled: {some(unknown)}; enrol them, or give them as strangers"
+            )
+        calibration, rate = self.stored.calibration, false_accept or self.stored.false_accept
+        threshold = self.threshold(false_accept) if self.threshold() is not None else None
+        check_rate(rate)
+        scores, _ = self._unheard([source for _, source in clips])
+        others, digests = self._unheard(as_sources(strangers)) if strangers else (None, [])
+        labels = torch.tensor([numbers[name] for name, _ in clips])
+        evaluation = trials.evaluate(scores, labels, others, threshold, rate)
+        if calibration and not set(calibration.clips).isdisjoint(digests):
+            evaluation.warnings.append(
+                "the threshold was fitted to these strangers, which flatters it"
+            )
+        return evaluation
+
+    def info(self) -> dict[str, Any]:
+        """What the model file holds, as plain values."""
+        stored = self.stored
+        return {
+            "format_version": storage.FORMAT_VERSION,
+            "kind": self.model.kind,
+            "recipe": dict(stored.recipe),
+            "features": vars(stored.features).copy(),
+            "synthetic": stored.synthetic,
+            "threshold": self.threshold() if stored.speakers else None,
+            "false_accept": stored.false_accept,
+            "calibrated": stored.calibration is not None,
+            "speakers": [
+                {"name": s.name, "clips": len(s.clips), "seconds": s.seconds}
+                for s in stored.speakers
+            ],
+        }
+
+    def _number(self, name: str) -> int:
+        try:
+            return self.speakers.index(as_name(str(name)))
+        except ValueError:
+            enrolled = some(self.speakers) or "nobody"
+            raise SettingError(f"{name} is not enrolled; the model has {enrolled}") from None
+
+    def _score(self, sources: Sequence[Source]) -> tuple[Tensor, list[str]]:
+        """The scores, and the clips' digests."""
+        require(bool(self.stored.speakers), "nobody is enrolled; enrol a speaker first")
+        scores, digests, problems = (
+            [torch.empty(0, self.model.speakers, device=self.device)],
+            [],
+            [],
+        )
+        for outcomes, frames in self._extractor.batches(sources):
+            digests += [each.digest for each in outcomes if isinstance(each, Speech)]
+            problems += [str(each) for each in outcomes if isinstance(each, AudioError)]
+            if frames and not problems:
+                scores.append(self.model(frames))
+        if problems:
+            raise AudioError(*problems)
+        return torch.cat(scores), digests
+
+    def _unheard(self, sources: Sequence[Source]) -> tuple[Tensor, list[str]]:
+        """The evidence for clips that must not be among those enrolled, and their digests."""
+        require(bool(sources), "no recordings were given")
+        scores, digests = self._score(sources)
+        enrolled = {digest for speaker in self.stored.speakers for digest in speaker.clips}
+        if heard := [name_of(s) for s, d in zip(sources, digests, strict=True) if d in enrolled]:
+            raise CorpusError(
+                f"{some(heard)}: the model was trained on this audio; give other clips"
+            )
+        return self.model.evidence(scores).cpu(), digests
+
+    def _judge(self, scores: Tensor, threshold: float | None, top: int) -> list[Match]:
+        names, (values, places) = self.speakers, scores.topk(min(top, scores.shape[1]))
+        known = [True] * len(scores)
+        if threshold is not None:
+            known = (self.model.evidence(scores).amax(1) > threshold).tolist()
+        matches = []
+        for row, numbers, named in zip(values.tolist(), places.tolist(), known, strict=True):
+            ranked = [Candidate(names[n], score) for n, score in zip(numbers, row, strict=True)]
+            matches.append(Match("", ranked[0].speaker if named else None, row[0], ranked))
+        return matches
+
+
+def _one(audio: Sources, sample_rate: int | None) -> Source:
+    sources = as_sources(audio, sample_rate)
+    require(len(sources) == 1, f"give one recording, not {len(sources)}")
+    return sources[0]

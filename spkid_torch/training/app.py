@@ -1,0 +1,97 @@
+"""`spkid-train`, the Hydra app."""
+
+import hashlib
+import json
+import logging
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from spkid_torch.errors import SpkidError, explained
+from spkid_torch.evaluation.runs import summary
+
+log = logging.getLogger(__name__)
+
+_SYMBOLS = {"model.size": "S", "features.dim": "D", "model.alpha": "alpha", "model.eta": "eta"}
+_NOT_IN_NAME = "hydra", "cache", "checkpoint_seconds"
+
+
+def _folder_name(words: list[str], identity: object) -> str:
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    return re.sub(r"[^\w.-]", "_", "-".join([*words, digest[:8]]))
+
+
+def run_name(*, _root_: DictConfig) -> str:
+    """The same config names the same folder, so that a repeated command resumes or skips."""
+    config = cast(dict[str, Any], OmegaConf.to_container(_root_))
+    values = {symbol: OmegaConf.select(_root_, key) for key, symbol in _SYMBOLS.items()}
+    words = [f"{symbol}{value}" for symbol, value in values.items() if value is not None]
+    identity = {key: value for key, value in config.items() if key not in _NOT_IN_NAME}
+    return _folder_name([str(_root_.model.name), *words], identity)
+
+
+def sweep_name(*, _root_: DictConfig) -> str:
+    """Kept in the config's cache, which Hydra hands to the jobs: they see only their overrides."""
+    experiment = OmegaConf.select(_root_, "hydra.runtime.choices.experiment")
+    name = _folder_name([experiment or "sweep"], sorted(_root_.hydra.overrides.task))
+    return str(OmegaConf.get_cache(_root_)["sweep_name"].setdefault((), name))
+
+
+OmegaConf.register_new_resolver("run_name", run_name, replace=True)
+OmegaConf.register_new_resolver("sweep_name", sweep_name, replace=True)
+
+
+def train(config: DictConfig) -> float | None:
+    """Gives the accuracy on validation speech, for a sweeper to maximise."""
+    from spkid_torch.training import job  # torch is slow to import.
+
+    hydra_config = HydraConfig.get()
+    folder = Path(hydra_config.runtime.output_dir)
+    try:
+        with explained():
+            metrics = job.run(_resolved(config), folder)
+    except SpkidError as error:
+        if hydra_config.mode != RunMode.MULTIRUN:
+            raise
+        log.error("%s", error)
+        raise SpkidError(f"a job of the sweep failed; see {folder / 'train.log'}") from error
+    if metrics:
+        print(f"{summary(metrics)}\n  {folder / 'model.safetensors'}", flush=True)
+    return metrics.get("validation_accuracy")
+
+
+def _resolved(config: DictConfig) -> dict[str, Any]:
+    try:
+        values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise SpkidError(f"{error.full_key} is needed; add {error.full_key}=...") from error
+    return cast(dict[str, Any], values)
+
+
+def main() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then passes errors on rather than printing them.
+    app = hydra.main("pkg://spkid_torch.conf", "config", version_base="1.3")(train)
+    try:
+        with explained():
+            app()
+    except SpkidError as error:
+        sys.exit(f"Error: {error}")
+    except (HydraException, OmegaConfBaseException) as error:
+        sys.exit(f"Error: {_one_line(error)}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _one_line(error: Exception) -> str:
+    """Hydra's message without its search path, links and internals."""
+    text = re.split(r"\n\s*(?:Config search path|See https|full_key)", str(error) or str(error.__cause__))[0]
+    return " ".join(re.sub(r"\n(?!\t)", ". ", text).split()).replace(". .", ".")

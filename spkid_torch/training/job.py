@@ -1,0 +1,121 @@
+"""One run: read the corpus, train, test, and fill the run's folder."""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from spkid_torch import background, kernels, storage
+from spkid_torch.algorithms.recipe import stages_of
+from spkid_torch.data.cache import key_of
+from spkid_torch.data.clips import as_path
+from spkid_torch.data.extraction import Extractor
+from spkid_torch.devices import chosen_device
+from spkid_torch.errors import SpkidError, require
+from spkid_torch.features import MFCC, FeatureSettings
+from spkid_torch.settings import build
+from spkid_torch.training import results
+from spkid_torch.training.corpus import Corpus, listed_clips
+from spkid_torch.training.plan import Progress
+
+log = logging.getLogger(__name__)
+
+_WORD_SECONDS = 0.03  # The shortest clip that holds a frame, for training on isolated words.
+
+
+@dataclass(frozen=True)
+class Options:
+    """The config's plain keys."""
+
+    seed: int
+    channel: int | None
+    backend: str
+    held_out: float
+    rehearse: bool
+    checkpoint_seconds: float
+
+    def __post_init__(self) -> None:
+        require(self.seed >= 0, f"seed={self.seed}: must be 0 or more")
+        require(0 < self.held_out < 1, f"held_out={self.held_out}: must be between 0 and 1")
+        kernels.use(self.backend)
+
+
+def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Train as the resolved config says, unless the folder holds that run. Gives its metrics."""
+    options = build(Options, {key: config[key] for key in Options.__annotations__}, "")
+    features = build(FeatureSettings, config["features"], "features")
+    stages = stages_of(config["model"])
+    start = background.for_training(config["background"], features, stages)
+    accelerator = config["trainer"]["accelerator"]
+    device = chosen_device({"auto": None, "gpu": "cuda"}.get(accelerator, accelerator))
+
+    began = time.perf_counter()
+    shortest = _WORD_SECONDS if config["data"].get("words") else Extractor.shortest
+    extractor = Extractor(MFCC(features).to(device), options.channel, shortest)
+    corpus = Corpus(*listed_clips(config), extractor, as_path(config["cache"]) / "features")
+    corpus.check(max(stage.least_frames() for stage in stages))
+    seconds = {"features": time.perf_counter() - began}
+
+    tested = [(str(clip), clip.speaker) for clip in corpus.testing]
+    settings = {**asdict(options), "checkpoint_seconds": None}, config["model"], device.type
+    begun = start and storage.checksum("", start.model.state_dict())
+    fingerprint = key_of(corpus.key, tested, settings, begun)
+    if finished := results.finished(folder, fingerprint):
+        log.info("Already finished: %s", folder)
+        return finished
+
+    from spkid_torch.training.module import RecipeModule, Task  # Lightning is slow to import.
+    from spkid_torch.training.trainer import board, trainer_for
+
+    task = Task(
+        corpus,
+        stages,
+        start and start.model,
+        options.seed,
+        options.backend,
+        options.held_out,
+        options.rehearse,
+        fingerprint,
+        folder / "checkpoint.pt",
+    )
+    placed = {**config["trainer"], "accelerator": device.type}
+    trainer = trainer_for(placed, folder, options.checkpoint_seconds)
+    leads = trainer.node_rank == 0 and trainer.local_rank == 0
+    if earlier := Progress.load(task.checkpoint, fingerprint):
+        log.info("Resuming after step %d", earlier.done)
+    elif leads:
+        results.begin(folder, config)
+    trainer.fit(RecipeModule(task))
+    if not leads:
+        return {}
+    progress = Progress.load(task.checkpoint, fingerprint)
+    if progress is None or progress.model is None:
+        raise SpkidError(f"{folder}: another run is writing there; give each its own folder")
+
+    choices = {name: round(float(value), 6) for name, value in progress.choices.items()}
+    shaping = any(stage.discriminative or stage.takes_background for stage in stages)
+    stored = storage.Stored(
+        progress.model.to(device),
+        corpus.speakers(),
+        features,
+        {**config["model"], **choices},
+        [*(start.background if start else []), *(corpus.names if shaping else [])],
+        synthetic=".synthetic." in config["data"]["_target_"],
+        narrowband=corpus.narrowband,
+    )
+    facts = {
+        "validation_accuracy": progress.validation_accuracy if options.rehearse else None,
+        "choices": choices,
+        "seconds": seconds | progress.seconds,
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "ranks": trainer.world_size,
+        "fingerprint": fingerprint,
+    }
+    with kernels.use(options.backend):
+        metrics = results.finish(folder, config, corpus, stored, facts, board(folder))
+    task.checkpoint.unlink()
+    return metrics

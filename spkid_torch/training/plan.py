@@ -1,0 +1,69 @@
+"""The steps of a run, and how far it has come."""
+
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from spkid_torch.algorithms.stage import Stage, Training
+from spkid_torch.files import atomic
+from spkid_torch.models import KINDS, SpeakerModel
+
+REHEARSAL, FIT = "rehearsal", "fit"
+"""A rehearsal trains on part of the training speech and validates on the rest. The fit uses all."""
+
+
+class Step(NamedTuple):
+    phase: str
+    place: int
+    """The stage's place in the recipe."""
+    number: int
+    """The step's number in the stage, of `total`."""
+    total: int
+    tick: int
+    """Its place on TensorBoard's axis, which continues across the stages of a phase."""
+
+    @property
+    def ends_stage(self) -> bool:
+        return self.number + 1 == self.total
+
+
+def steps_of(phase: str, stages: list[Stage], training: Training) -> list[Step]:
+    totals = [stage.steps(training.speech) for stage in stages]
+    spots = [(place, n, total) for place, total in enumerate(totals) for n in range(total)]
+    return [Step(phase, *spot, tick) for tick, spot in enumerate(spots)]
+
+
+@dataclass
+class Progress:
+    """All that a run resumes from. It is the same on every rank."""
+
+    fingerprint: str
+    done: int = 0
+    model: SpeakerModel | None = None
+    choices: dict[str, Tensor] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    curves: list[dict[str, float]] = field(default_factory=list)
+    """What each step of the present stage reported."""
+    validation_accuracy: float | None = None
+
+    def save(self, path: Path) -> None:
+        model = self.model and (self.model.kind, dict(self.model.state_dict()))
+        encoded = io.BytesIO()  # torch's own writer hides the error of a full disk.
+        torch.save({**vars(self), "model": model}, encoded)
+        with atomic(path) as file:
+            file.write(encoded.getbuffer())
+
+    @classmethod
+    def load(cls, path: Path, fingerprint: str) -> Self | None:
+        """What was saved for the same code, speech and settings, if anything."""
+        if not path.exists():
+            return None
+        values: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        if values["fingerprint"] != fingerprint:
+            return None
+        kind, tensors = values["model"] or (None, None)
+        return cls(**{**values, "model": kind and KINDS[kind](**tensors)})

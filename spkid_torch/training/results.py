@@ -1,0 +1,134 @@
+"""The files of a run's folder. `metrics.json` is written last, and so marks a finished run."""
+
+import json
+import platform
+import time
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from omegaconf import OmegaConf
+
+from spkid_torch import storage
+from spkid_torch.errors import SpkidError
+from spkid_torch.evaluation.metrics import ranks, wilson_interval
+from spkid_torch.evaluation.runs import METRICS, PREDICTIONS, Prediction, confusions
+from spkid_torch.files import atomic, file_digest, write_csv, write_json
+from spkid_torch.training.corpus import Corpus
+
+if TYPE_CHECKING:
+    from lightning.pytorch.loggers import TensorBoardLogger
+
+MODEL = "model.safetensors"
+
+_PACKAGES = "spkid_torch", "torch", "torchaudio", "lightning", "hydra-core", "numba"
+_CLIPS_AT_ONCE = 1024
+
+
+def finished(folder: Path, fingerprint: str) -> dict[str, Any] | None:
+    """The metrics of this very run, if the folder has them."""
+    if not ((folder / METRICS).exists() and (folder / MODEL).exists()):
+        return None
+    metrics: dict[str, Any] = json.loads((folder / METRICS).read_bytes())
+    if metrics.get("fingerprint") == fingerprint:
+        return metrics
+    if metrics.get("model_sha256") != file_digest(folder / MODEL):
+        raise SpkidError(
+            f"{folder / MODEL}: was changed after its training, and this run would replace it;"
+            " move it, or give another hydra.run.dir"
+        )
+    return None
+
+
+def begin(folder: Path, config: Mapping[str, Any]) -> None:
+    """An earlier model stays until the new one is whole, but its results and curves go."""
+    for file in [folder / METRICS, folder / PREDICTIONS, *folder.glob("events.out.tfevents.*")]:
+        file.unlink(missing_ok=True)
+    with atomic(folder / "config.yaml", "w") as text:
+        text.write(OmegaConf.to_yaml(dict(config)))
+
+
+def finish(
+    folder: Path,
+    config: Mapping[str, Any],
+    corpus: Corpus,
+    stored: storage.Stored,
+    facts: dict[str, Any],
+    board: "TensorBoardLogger",
+) -> dict[str, Any]:
+    """Save the model, test it and report."""
+    storage.save(stored, folder / MODEL)
+    began = time.perf_counter()
+    predictions = predict(corpus, stored)
+    facts["seconds"]["test"] = time.perf_counter() - began
+    write_csv(folder / PREDICTIONS, Prediction._fields, predictions)
+    right, total = sum(each.rank == 1 for each in predictions), len(predictions)
+    metrics = {
+        "accuracy": right / total if total else None,
+        "accuracy_interval": wilson_interval(right, total) if total else None,
+        "synthetic": stored.synthetic,
+        "counts": {
+            "speakers": len(corpus.names),
+            "train_clips": len(corpus.training),
+            "train_frames": len(corpus.speech.frames.values),
+            "test_clips": total,
+            "correct": right,
+        },
+        **facts,
+        "seed": config["seed"],
+        "threads": torch.get_num_threads(),
+        "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
+        "model_sha256": file_digest(folder / MODEL),
+        "settings": {group: config[group] for group in ("model", "features", "data", "split")},
+    }
+    _publish(board, metrics, predictions)
+    write_json(folder / METRICS, metrics)
+    return metrics
+
+
+def predict(corpus: Corpus, stored: storage.Stored) -> list[Prediction]:
+    """Score every test clip against every speaker, without pruning."""
+    if not corpus.testing:
+        return []
+    device, names = corpus.extractor.mfcc.window.device, stored.names
+    blocks = corpus.frames(corpus.testing).blocks(_CLIPS_AT_ONCE)
+    rows: list[tuple[float, int, int]] = []
+    for frames, labels in zip(
+        blocks, corpus.labels(corpus.testing).split(_CLIPS_AT_ONCE), strict=True
+    ):
+        scores = stored.model(frames.to(device)).cpu()
+        rows += zip(
+            *(each.tolist() for each in (*scores.max(1), ranks(scores, labels))), strict=True
+        )
+    return [
+        Prediction(str(clip), clip.speaker, names[best], round(score, 5), rank)
+        for clip, (score, best, rank) in zip(corpus.testing, rows, strict=True)
+    ]
+
+
+def _publish(
+    board: "TensorBoardLogger", metrics: Mapping[str, Any], predictions: list[Prediction]
+) -> None:
+    """Every run gives the same columns, since the HParams tab takes them from just one."""
+    model = metrics["settings"]["model"]
+    columns = {
+        "method": model["name"],
+        "S": model.get("size", 0),
+        "D": metrics["settings"]["features"]["dim"],
+        "alpha": float(model.get("alpha", 0)),
+        "eta": float(model.get("eta", 0)),
+        "seed": metrics["seed"],
+        "speech": "synthetic" if metrics["synthetic"] else "real",
+    }
+    final = {"final/accuracy": "accuracy", "final/validation_accuracy": "validation_accuracy"}
+    board.log_hyperparams(
+        columns, {k: metrics[v] for k, v in final.items() if metrics[v] is not None}
+    )
+    if predictions:
+        from spkid_torch.evaluation import plots  # matplotlib is slow to import.
+
+        image = plots.pixels(plots.confusion(confusions(predictions), metrics["synthetic"]))
+        board.experiment.add_image("final/confusion", image, 0, dataformats="HWC")
+    board.experiment.close()

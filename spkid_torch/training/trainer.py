@@ -1,0 +1,63 @@
+"""Setting up Lightning's trainer and TensorBoard."""
+
+import logging
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+
+from spkid_torch.errors import SettingError, require
+from spkid_torch.training.callbacks import Recorder, StageBars
+
+# At import, because each spawned rank imports this module for its strategy.
+logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
+warnings.filterwarnings("ignore", category=PossibleUserWarning)
+warnings.filterwarnings("ignore", ".*will run with no optimizer")
+warnings.filterwarnings("ignore", ".*LeafSpec.*is deprecated")
+
+
+class SharedKernels(DDPStrategy):
+    """DDP's processes without its gradients: the kernels reduce their own results."""
+
+    def configure_ddp(self) -> None:
+        pass
+
+
+def board(folder: Path) -> TensorBoardLogger:
+    return TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
+
+
+def trainer_for(settings: Mapping[str, Any], folder: Path, checkpoint_seconds: float) -> L.Trainer:
+    """`settings` is the `trainer` config."""
+    options = dict(settings)
+    bars = [StageBars()] if options.pop("enable_progress_bar") else []
+    alone = options["num_nodes"] == 1 and options["devices"] == 1
+    launched = SLURMEnvironment.detect() or TorchElasticEnvironment.detect()
+    # Lightning's default would run the command again for each rank, and with it a whole sweep.
+    strategy = "auto" if alone else SharedKernels(start_method="popen" if launched else "spawn")
+    try:
+        trainer = L.Trainer(
+            strategy=strategy,
+            logger=board(folder),
+            callbacks=[Recorder(checkpoint_seconds), *bars],
+            max_epochs=1,
+            use_distributed_sampler=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            default_root_dir=folder,
+            **options,
+        )
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise SettingError(f"trainer: {' '.join(str(error).split())}") from error
+    kind = trainer.strategy.root_device.type
+    require(kind in ("cpu", "cuda"), f"trainer.accelerator={kind}: choose cpu or cuda")
+    return trainer
