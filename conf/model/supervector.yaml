@@ -7,10 +7,11 @@ model:
   stages: [background, map]
   # A stream a column: its share of the cepstra and of the deltas, and of the mean removed.
   cepstra: [0.5, 0.75, 1.0]
-  deltas: [0.5, 0.5, 0.0]
-  removal: [0.6, 0.5, 0.2]
+  deltas: [0.5, 0.75, 0.0]
+  removal: [0.7, 0.7, 0.4]
   size: 128
   split_iterations: 4
+  start_frames: 100000.0
   relevance: 8.0
-  nuisances: 64
+  nuisances: 48
   cohort: 256

@@ -1,7 +1,7 @@
 """Background mixtures over several views of the same frames, and supervectors under them."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -52,6 +52,14 @@ class Streams(NamedTuple):
         for w, mean, variance in zip(self.weights, means, variances, strict=True):
             yield Mixtures(w[None], mean[None], variance[None], w @ mean)
 
+    def replaced(self, mixtures: Sequence[Mixtures]) -> Self:
+        """The same streams with other mixtures."""
+        return self._replace(
+            weights=torch.cat([each.weights for each in mixtures]),
+            means=torch.cat([each.means[0] for each in mixtures], 1),
+            variances=torch.cat([each.variances[0] for each in mixtures], 1),
+        )
+
     def statistics(self, frames: Frames) -> tuple[Tensor, Tensor]:
         """Each utterance's counts n `(utterances, streams, size)` and sums f `(..., size, width)`.
 
@@ -67,7 +75,7 @@ class Streams(NamedTuple):
         return torch.stack(counts, 1), torch.cat(sums, 2).mul_(self.variances.rsqrt())
 
     def supervectors(self, counts: Tensor, sums: Tensor, relevance: Tensor) -> Tensor:
-        """Unit vectors `(rows, size * width)` of the MAP mean offsets, each stream weighing alike."""
+        """The MAP mean offsets as unit vectors `(rows, size * width)`. Streams weigh alike."""
         scales = self.weights.sqrt() / (counts + relevance)
         parts = []
         for scale, part in zip(scales.unbind(1), sums.split(self.widths, 2), strict=True):

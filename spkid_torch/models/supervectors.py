@@ -1,7 +1,5 @@
-"""Speakers as offsets from a background mixture, scored by cosine against a cohort."""
+"""Speakers as offsets from background mixtures, scored by cosine against a cohort."""
 
-from collections.abc import Iterator
-from statistics import NormalDist
 from typing import NamedTuple, Self
 
 import torch
@@ -11,28 +9,42 @@ from torch.nn.functional import normalize
 from spkid_torch.errors import require
 from spkid_torch.frames import Frames
 from spkid_torch.models.base import SpeakerModel
+from spkid_torch.models.cohort import Norm, Strangers, normalised
 from spkid_torch.models.streams import Streams
 
 NOBODY = -1
 """The owner of a cohort vector whose speaker is not enrolled."""
 
-_BLOCK = 128  # Supervectors that are worked on at once.
-_PRIOR_COHORT = 4
-_PRIOR_SPREAD = 0.04
+BLOCK = 128
+"""Supervectors that are worked on at once."""
+
+# More speech leaves less noise in a vector, and all its cosines grow by about this power of its
+# frames. Undoing that lets one threshold serve short and long clips.
+_GROWTH = 0.22
+_USUAL_FRAMES = 300
+_FEWEST_FRAMES, _MOST_FRAMES = 100, 6000
+
+_UNHEARD = 0.25
+"""The mean score of two voices that the background has not heard, which makes them alike."""
+
+_MOST_COMPARED = 256  # Enrolled speakers whose scores for each other set the threshold.
 
 
-class Prepared(NamedTuple):
-    """What scoring needs and the stored tensors imply."""
+class _Prepared(NamedTuple):
+    """What scoring needs and the buffers imply."""
 
     nuisances: Tensor
     cohort: Tensor
     voices: Tensor
-    centres: Tensor
-    spreads: Tensor
+    norm: Norm
+    strangers: Strangers
 
 
 class Supervectors(SpeakerModel):
-    """Keeps each speaker's sufficient statistics, so speakers come and go without training."""
+    """Keeps each speaker's sufficient statistics, so that speakers come and go without training.
+
+    The first five buffers are those of `Streams`. A supervector's `length` is `size * width`.
+    """
 
     kind = "supervectors"
 
@@ -42,29 +54,40 @@ class Supervectors(SpeakerModel):
     means: Tensor
     variances: Tensor
     relevance: Tensor
+    """r, a scalar: the frames at which a component's mean has moved half way."""
     centre: Tensor
+    """`(length,)`: the mean supervector."""
     nuisances: Tensor
+    """`(nuisances, length)`, int8: directions in which one speaker's clips differ."""
     damping: Tensor
+    """`(nuisances,)`: the fraction of each that is removed."""
     cohort: Tensor
+    """`(cohort, length)`, int8: the directions of other speakers' supervectors."""
+    cohort_frames: Tensor
+    """`(cohort,)`: how much speech each was made of."""
     owners: Tensor
+    """`(cohort,)`: the enrolled speaker that each belongs to, or `NOBODY`."""
     counts: Tensor
+    """n, `(speakers, streams, size)`."""
     sums: Tensor
+    """f, `(speakers, size, width)`."""
 
     def __init__(self, **buffers: Tensor) -> None:
         super().__init__(**buffers)
-        self._prepared: Prepared | None = None
+        self._kept: _Prepared | None = None
 
     @classmethod
-    def bare(cls, streams: Streams, relevance: float = 1.0) -> Self:
-        """A background without speakers, nuisances or cohort."""
+    def bare(cls, streams: Streams) -> Self:
+        """Mixtures alone, without speakers, nuisances or cohort."""
         zeros, length = streams.means.new_zeros, streams.means.numel()
         return cls(
             **streams._asdict(),
-            relevance=zeros(()) + relevance,
+            relevance=streams.means.new_ones(()),
             centre=zeros(length),
             nuisances=zeros(0, length, dtype=torch.int8),
             damping=zeros(0),
             cohort=zeros(0, length, dtype=torch.int8),
+            cohort_frames=zeros(0),
             owners=zeros(0, dtype=torch.long),
             counts=zeros(0, *streams.weights.shape),
             sums=zeros(0, *streams.means.shape),
@@ -79,46 +102,34 @@ class Supervectors(SpeakerModel):
         return Streams(self.columns, self.removal, self.weights, self.means, self.variances)
 
     def changed(self, **buffers: Tensor) -> Self:
+        """A model with these buffers, which shares the others with this one."""
         return type(self)(**{**self.state_dict(), **buffers})
 
     def forward(self, frames: Frames) -> Tensor:
-        known, scores = self.prepared(), []
-        for _, block in blocks(frames):
-            vectors = self.embed(*self.streams.statistics(block), known.nuisances)
-            cosines = vectors @ known.voices.T
-            centres, spreads = moments(vectors @ known.cohort.T, self.owners == self.owners)
-            by_clip = (cosines - centres.unsqueeze(1)) / spreads.unsqueeze(1)
-            scores.append((by_clip + (cosines - known.centres) / known.spreads) / 2)
-        return torch.cat(scores)
-
-    def embed(self, counts: Tensor, sums: Tensor, nuisances: Tensor) -> Tensor:
-        vectors = self.streams.supervectors(counts, sums, self.relevance).sub_(self.centre)
-        return normalize(vectors.addmm_(vectors @ nuisances.T * self.damping, nuisances, alpha=-1))
-
-    def prepared(self) -> Prepared:
-        if self._prepared is None or self._prepared.voices.device != self.sums.device:
-            nuisances, cohort = normalize(self.nuisances.float()), normalize(self.cohort.float())
-            parts = zip(self.counts.split(_BLOCK), self.sums.split(_BLOCK), strict=True)
-            voices = torch.cat([self.embed(counts, sums, nuisances) for counts, sums in parts])
-            others = self.owners != torch.arange(self.speakers, device=voices.device).unsqueeze(1)
-            self._prepared = Prepared(nuisances, cohort, voices, *moments(voices @ cohort.T, others))
-        return self._prepared
+        """Scores, `(utterances, speakers)`, in standard deviations above the cohort's."""
+        known, everyone = self._prepared(), torch.ones_like(self.owners, dtype=torch.bool)
+        scores = frames.values.new_empty(len(frames), self.speakers)
+        for block, out in zip(frames.blocks(BLOCK), scores.split(BLOCK), strict=False):
+            vectors = self._embed(*self.streams.statistics(block), known.nuisances)
+            norm = Norm.of(vectors @ known.cohort.T, everyone)
+            out.copy_(normalised(vectors @ known.voices.T, norm, known.norm))
+        return scores
 
     def enrolled(self, frames: Frames, labels: Tensor) -> Self:
         """A model that has also heard these utterances. Labels from `speakers` up are new."""
-        new = labels[labels >= self.speakers].unique()
+        labels = labels.to(frames.device)
+        new = len(labels[labels >= self.speakers].unique())
         require(
             len(labels) == len(frames) > 0
-            and int(labels.min()) >= 0
-            and int(labels.max()) < self.speakers + len(new),
+            and 0 <= int(labels.min()) <= int(labels.max()) < self.speakers + new,
             "each utterance needs a label, and new ones must follow the last without gaps",
         )
-        counts = torch.cat([self.counts, self.counts.new_zeros(len(new), *self.weights.shape)])
-        sums = torch.cat([self.sums, self.sums.new_zeros(len(new), *self.means.shape)])
-        for rows, block in blocks(frames):
+        counts = torch.cat([self.counts, self.counts.new_zeros(new, *self.weights.shape)])
+        sums = torch.cat([self.sums, self.sums.new_zeros(new, *self.means.shape)])
+        for block, speakers in zip(frames.blocks(BLOCK), labels.split(BLOCK), strict=True):
             more_counts, more_sums = self.streams.statistics(block)
-            counts.index_add_(0, labels[rows], more_counts)
-            sums.index_add_(0, labels[rows], more_sums)
+            counts.index_add_(0, speakers, more_counts)
+            sums.index_add_(0, speakers, more_sums)
         return self.changed(counts=counts, sums=sums)
 
     def without(self, speaker: int) -> Self:
@@ -128,6 +139,7 @@ class Supervectors(SpeakerModel):
             counts=self.counts[kept],
             sums=self.sums[kept],
             cohort=self.cohort[others],
+            cohort_frames=self.cohort_frames[others],
             owners=(self.owners - (self.owners > speaker).long())[others],
         )
 
@@ -140,23 +152,39 @@ class Supervectors(SpeakerModel):
         )
 
     def threshold(self, false_accept: float, among: int) -> float:
-        return 1.2 * NormalDist().inv_cdf((1 - false_accept) ** (1 / among))
+        require(0 < false_accept < 1, f"false_accept={false_accept}: must be between 0 and 1")
+        return self._prepared().strangers.threshold(false_accept, max(among, 1))
 
+    def _embed(self, counts: Tensor, sums: Tensor, nuisances: Tensor) -> Tensor:
+        vectors = self.streams.supervectors(counts, sums, self.relevance)
+        return self._project(vectors, counts[:, 0].sum(1), nuisances)
 
-def blocks(frames: Frames) -> Iterator[tuple[slice, Frames]]:
-    for first in range(0, len(frames), _BLOCK):
-        offsets = frames.offsets[first : first + _BLOCK + 1]
-        values = frames.values[int(offsets[0]) : int(offsets[-1])]
-        yield slice(first, first + _BLOCK), Frames(values, offsets - offsets[0])
+    def _project(self, vectors: Tensor, frames: Tensor, nuisances: Tensor) -> Tensor:
+        """Supervectors of so many frames as vectors whose products are the cosines to normalise."""
+        vectors = vectors - self.centre
+        vectors.addmm_(vectors @ nuisances.T * self.damping, nuisances, alpha=-1)
+        growth = (frames.clamp(_FEWEST_FRAMES, _MOST_FRAMES) / _USUAL_FRAMES) ** _GROWTH
+        return normalize(vectors).div_(growth.unsqueeze(1))
 
+    def _prepared(self) -> _Prepared:
+        """Made on first use, since enrolling and removing need none of it."""
+        if self._kept is None or self._kept.voices.device != self.sums.device:
+            self._kept = self._prepare()
+        return self._kept
 
-def moments(cosines: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
-    count = counted.sum(-1) + _PRIOR_COHORT
-    centres = (cosines * counted).sum(1) / count
-    scatter = ((cosines - centres.unsqueeze(1)) * counted).square().sum(1)
-    return centres, ((scatter + _PRIOR_COHORT * _PRIOR_SPREAD**2) / count).sqrt()
+    def _prepare(self) -> _Prepared:
+        nuisances = normalize(self.nuisances.float())
+        cohort = self._project(normalize(self.cohort.float()), self.cohort_frames, nuisances)
+        voices = self.sums.new_empty(self.speakers, len(self.centre))
+        for at in range(0, self.speakers, BLOCK):
+            rows = slice(at, at + BLOCK)
+            voices[rows] = self._embed(self.counts[rows], self.sums[rows], nuisances)
+        speakers = torch.arange(self.speakers, device=voices.device)
+        others = self.owners != speakers.unsqueeze(1)
+        norm = Norm.of(voices @ cohort.T, others)
 
-
-def quantised(vectors: Tensor) -> Tensor:
-    """Directions in a byte a number."""
-    return (127 * normalize(vectors, torch.inf)).round().to(torch.int8)
+        some = slice(None, None, 1 + self.speakers // _MOST_COMPARED)
+        theirs = Norm(norm.centres[some], norm.spreads[some])
+        scores = normalised(voices[some] @ voices[some].T, theirs, theirs)
+        usual = 0.0 if bool((self.owners != NOBODY).any()) else _UNHEARD
+        return _Prepared(nuisances, cohort, voices, norm, Strangers.among(scores, usual))
