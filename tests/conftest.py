@@ -3,6 +3,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from support import RECIPES, train
+
+from spkid_torch.data.corpora import synthetic
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores, as do their commands.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
@@ -16,3 +23,30 @@ def shared():
     if not os.environ.get("SPKID_SHARED"):
         pytest.skip("needs real speech: set SPKID_SHARED to the folder with corpora/ and htk/")
     return Path(os.environ["SPKID_SHARED"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["SPKID_CACHE"] = str(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def voices(cache):
+    """Each of 30 synthetic speakers' files. `train` takes the first six of the first four."""
+    clips = synthetic.read(cache / "synthetic", speakers=30, clips=8)
+    return {c.speaker: [d.path for d in clips if d.speaker == c.speaker] for c in clips[::8]}
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """Gives the model file of a recipe, trained once on four synthetic speakers."""
+    root = tmp_path_factory.mktemp("trained")
+
+    def model_file(recipe):
+        assert recipe in RECIPES
+        train(root / recipe, f"model={recipe}", "rehearse=false")
+        return root / recipe / "model.safetensors"
+
+    return model_file

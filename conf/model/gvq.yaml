@@ -11,4 +11,4 @@ model:
   margin: 0.2  # Paper: 0.
   passes: 4.0
   batch: null  # Groups a step. Paper: 1.
-  pool: 256  # Speakers a step. Paper: null, for all.
+  pool: 1024  # Speakers a step. Paper: null, for all.

@@ -39,7 +39,7 @@ class GVQ(Stage):
     """The frames drawn in all, as a multiple of the training frames."""
     batch: int | None = None
     """Groups a step. The paper takes 1, and `None` fits it to the corpus."""
-    pool: int | None = 256
+    pool: int | None = 1024
     """The most speakers in a step, drawn anew for each, so that cost is linear. Paper: all."""
 
     def __post_init__(self) -> None:

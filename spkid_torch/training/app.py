@@ -93,5 +93,7 @@ def main() -> None:
 
 def _one_line(error: Exception) -> str:
     """Hydra's message without its search path, links and internals."""
-    text = re.split(r"\n\s*(?:Config search path|See https|full_key)", str(error) or str(error.__cause__))[0]
+    text = re.split(
+        r"\n\s*(?:Config search path|See https|full_key)", str(error) or str(error.__cause__)
+    )[0]
     return " ".join(re.sub(r"\n(?!\t)", ". ", text).split()).replace(". .", ".")

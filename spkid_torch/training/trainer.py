@@ -49,6 +49,7 @@ def trainer_for(settings: Mapping[str, Any], folder: Path, checkpoint_seconds: f
             logger=board(folder),
             callbacks=[Recorder(checkpoint_seconds), *bars],
             max_epochs=1,
+            log_every_n_steps=1,
             use_distributed_sampler=False,
             enable_checkpointing=False,
             enable_progress_bar=False,

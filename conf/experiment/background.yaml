@@ -1,0 +1,10 @@
+# @package _global_
+# The backgrounds in spkid_torch/background, whose NOTICE has the commands.
+defaults:
+  - override /data: folder
+  - override /model: supervector
+  - _self_
+split:
+  test: 0
+rehearse: false
+background: null

@@ -1,0 +1,78 @@
+"""The metrics against scikit-learn's and SciPy's."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import brentq
+from scipy.stats import binomtest
+from sklearn.metrics import roc_curve, top_k_accuracy_score
+
+from spkid_torch.errors import SettingError
+from spkid_torch.evaluation import metrics, trials
+from spkid_torch.evaluation.calibration import Calibration
+from spkid_torch.models import Codebooks
+
+
+def scored(seed):
+    generator, labels = torch.Generator().manual_seed(seed), torch.arange(300) % 20
+    targets = torch.nn.functional.one_hot(labels).bool()
+    return torch.randn(300, 20, generator=generator) + 2 * targets, labels, targets
+
+
+@pytest.mark.parametrize("decimals", [6, 0])
+def test_eer_and_min_dcf(decimals):
+    scores, labels, targets = scored(decimals)
+    scores = scores.round(decimals=decimals)
+    accepts, hits, _ = roc_curve(targets.flatten(), scores.flatten())
+    figures = trials.evaluate(scores, labels, None, None, 0.05).figures
+    assert figures["eer"] == pytest.approx(
+        brentq(lambda x: 1 - x - np.interp(x, accepts, hits), 0, 1)
+    )
+    assert figures["min_dcf"] == pytest.approx((0.01 * (1 - hits) + 0.99 * accepts).min() / 0.01)
+
+
+@pytest.mark.parametrize(("targets", "expected"), [([2.0, 3.0], 0), ([-2.0], 1), ([0.0], 0.5)])
+def test_eer_at_the_extremes(targets, expected):
+    assert metrics.Tradeoff.of(torch.tensor(targets), torch.zeros(3)).equal_error_rate() == expected
+
+
+def test_top_k_and_cmc():
+    scores, labels, _ = scored(1)
+    evaluation = trials.evaluate(scores, labels, None, None, 0.05)
+    expected = [top_k_accuracy_score(labels, scores, k=k) for k in range(1, 20)]
+    assert evaluation.cumulative_match.tolist() == pytest.approx([*expected, 1])
+    assert evaluation.figures["accuracy"] == pytest.approx(expected[0])
+    assert evaluation.figures["top5"] == pytest.approx(expected[4])
+
+
+@pytest.mark.parametrize(("right", "total"), [(0, 5), (5, 5), (331, 336)])
+def test_the_interval(right, total):
+    expected = binomtest(right, total).proportion_ci(method="wilson")
+    assert metrics.wilson_interval(right, total) == pytest.approx(tuple(expected), abs=1e-6)
+
+
+def test_open_set_rates():
+    scores = torch.tensor([[5.0, 0], [0, 4], [1, 0], [3.5, 0]])
+    strangers = torch.tensor([[4.0, 0], [0, 3], [0, 0], [1, 0]])
+    figures = trials.evaluate(scores, torch.zeros(4).long(), strangers, 2.0, 0.25).figures
+    keys = (
+        "named_right",
+        "named_wrong",
+        "rejected",
+        "strangers_accepted",
+        "named_right_at_false_accept",
+    )
+    assert [figures[key] for key in keys] == [0.5, 0.25, 0.25, 0.5, 0.5]
+
+
+@pytest.mark.parametrize("clips", [19, 100, 5000])
+def test_a_calibration_holds_for_new_strangers(clips):
+    torch.manual_seed(0)
+    model, rates = Codebooks(torch.zeros(3, 1, 1), torch.ones(1), torch.zeros(1)), []
+    for _ in range(200):
+        fitted, new = Calibration.fit(torch.randn(clips, 3), []), torch.randn(1000, 3)
+        best, single = (fitted.threshold(model, 0.05, claimed) for claimed in (False, True))
+        rates.append([(new.amax(1) > best).float().mean(), (new > single).float().mean()])
+    assert np.mean(rates, 0) == pytest.approx([0.05, 0.05], abs=0.016)
+    with pytest.raises(SettingError, match="needs 9999 strangers"):
+        fitted.threshold(model, 0.0001, claimed=False)

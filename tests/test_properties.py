@@ -1,0 +1,94 @@
+"""What holds for every recipe on any speech, over seeded cases."""
+
+from dataclasses import fields
+from functools import cache
+
+import pytest
+import torch
+from support import RECIPES, assert_close, configured, random_speech
+
+from spkid_torch.algorithms.labelled import Labelled
+from spkid_torch.algorithms.recipe import stages_of
+from spkid_torch.algorithms.stage import Training, run
+from spkid_torch.frames import Frames
+
+SIZE = 8
+
+
+@cache
+def recipe_of(name):
+    return configured(f"model={name}")["model"]
+
+
+def fit(name, speech, **changes):
+    quick = {"size": SIZE, "passes": 0.5, "batch": 16, "c": 0.3, **changes}
+    recipe = {key: quick.get(key, value) for key, value in recipe_of(name).items()}
+    return run(stages_of(recipe), Training(speech))
+
+
+def with_values(speech, change):
+    return Labelled(Frames(change(speech.frames.values), speech.frames.offsets), speech.labels)
+
+
+AWKWARD = {
+    "ragged": lambda **k: random_speech(4, 5, frames=(1, 40), **k),
+    "constant": lambda **k: with_values(random_speech(**k), lambda x: 0 * x + 3),
+    "a constant column": lambda **k: with_values(random_speech(**k), lambda x: x * (x[:1] > 20)),
+    "duplicated": lambda **k: with_values(
+        random_speech(**k), lambda x: x[torch.arange(len(x)) % 3]
+    ),
+    "S near the frame count": lambda **k: random_speech(3, 1, frames=(SIZE, SIZE + 2), **k),
+    "one speaker": lambda **k: random_speech(1, **k),
+    "huge": lambda **k: with_values(random_speech(**k), lambda x: 1e4 * x),
+}
+
+
+@pytest.mark.parametrize("awkward", AWKWARD)
+@pytest.mark.parametrize("name", RECIPES)
+def test_parameters_and_scores_are_finite(device, name, awkward):
+    for seed in range(3):
+        speech = AWKWARD[awkward](seed=seed, device=device)
+        model = fit(name, speech)
+        assert all(each.isfinite().all() for each in model.buffers())
+        for frames in speech.frames, random_speech(seed=9, device=device).frames:
+            assert model(frames).isfinite().all()
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_reordering_clips_or_dropping_them_only_reorders_the_scores(device, name):
+    speech = random_speech(5, frames=(1, 90), device=device)
+    model = fit(name, speech)
+    order = torch.randperm(15, generator=torch.Generator().manual_seed(0)).to(device)
+    for chosen in order, order[:1]:
+        assert_close(model(speech.frames.select(chosen)), model(speech.frames)[chosen], 1e-3)
+
+
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != "supervector"])
+def test_reordering_speakers_only_reorders_the_scores(device, name):
+    speech, order = random_speech(5, device=device), torch.tensor([3, 0, 4, 2, 1], device=device)
+    model = fit(name, speech)
+    expected = model(speech.frames)[:, order]
+    assert_close(model.only(order)(speech.frames), expected)
+    if "gvq" not in name:  # It draws its speakers by number.
+        clips = (3 * order[:, None] + torch.arange(3, device=device)).flatten()
+        retrained = fit(name, Labelled(speech.frames.select(clips), speech.labels))
+        assert_close(retrained(speech.frames), expected, 1e-3)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in RECIPES if "_gvq" not in name and "paper" not in name]
+)
+def test_the_configs_hold_the_stages_defaults(name):
+    for stage in stages_of(recipe_of(name)):
+        for field in fields(stage):
+            value = recipe_of(name)[field.name]
+            assert (tuple(value) if isinstance(value, list) else value) == field.default
+
+
+@pytest.mark.parametrize("clips", [1, 2, 7])
+def test_held_out_speech_is_apart_from_the_rest_and_has_everyone(device, clips):
+    speech = random_speech(4, clips, device=device)
+    parts = speech.hold_out(0.2, seed=1)
+    assert [part.speakers for part in parts] == [4, 4]
+    for whole, *halves in zip(*(s.by_speaker.unpack() for s in (speech, *parts)), strict=True):
+        assert torch.cat(halves).sort(0).values.equal(whole.sort(0).values)

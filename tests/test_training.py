@@ -1,0 +1,225 @@
+"""A run, its folder and its faults, in this process."""
+
+import errno
+import json
+import os
+import shutil
+
+import pytest
+import soundfile
+import yaml
+from support import RECIPES, train
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
+
+from spkid_torch import Identifier, SpkidError, storage
+from spkid_torch.algorithms.lbg import LBG
+from spkid_torch.data.extraction import Extractor
+from spkid_torch.files import read_csv
+from spkid_torch.training.module import RecipeModule
+
+QUICK_GVQ = "model.batch=512"
+
+
+def tensors(folder):
+    return {
+        k: v.tolist()
+        for k, v in storage.load(folder / "model.safetensors").model.state_dict().items()
+    }
+
+
+def manifest(path, rows):
+    path.write_text("path,speaker,split\n" + "".join(f"{p},{s},{t}\n" for p, s, t in rows))
+    return "data=manifest", f"data.path={path}"
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_run_fills_its_folder_and_its_model_agrees(trained, recipe):
+    folder = trained(recipe).parent
+    metrics, rows = (
+        json.loads((folder / "metrics.json").read_text()),
+        read_csv(folder / "predictions.csv"),
+    )
+    assert metrics["accuracy"] == sum(row[1] == row[2] for row in rows) / 4 > 0.5
+    assert metrics["accuracy_interval"][0] < metrics["accuracy"] <= metrics["accuracy_interval"][1]
+    assert metrics["synthetic"]
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    assert set(config["model"]["stages"]) < metrics["seconds"].keys()
+    assert not (folder / "checkpoint.pt").exists()
+    matches = Identifier.load(folder / "model.safetensors").identify([row[0] for row in rows])
+    assert [m.candidates[0].speaker for m in matches] == [row[2] for row in rows]
+    assert [m.score for m in matches] == pytest.approx([float(row[3]) for row in rows], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "curves"),
+    [("hwd_gvq", {"distortion", "update_rate"}), ("gmm_mmd", {"likelihood", "distance"})],
+)
+def test_tensorboard(tmp_path, recipe, curves):
+    metrics = train(tmp_path, f"model={recipe}")
+    events = EventAccumulator(str(tmp_path)).Reload()
+    steps = {tag: [e.step for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+    assert {f"train/{name}" for name in (*curves, "frames_per_second")} <= steps.keys()
+    assert all(each == sorted(set(each)) for each in steps.values())
+    assert all(steps[f"train/{name}"][-1] > 10 for name in curves)
+    assert events.Scalars("validation/accuracy")[-1].value == metrics["validation_accuracy"]
+    assert events.Scalars("final/accuracy")[0].value == metrics["accuracy"]
+    assert events.Tags()["images"] == ["final/confusion"]
+    session = events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+    columns = metadata.parse_session_start_info_plugin_data(session).hparams
+    assert {"alpha", "eta", "D"} < set(columns)
+    assert columns["S"].number_value == 16
+
+
+def test_a_seed_repeats_a_run(tmp_path):
+    for name, seed in ("a", 1), ("b", 1), ("c", 2):
+        train(
+            tmp_path / name, QUICK_GVQ, f"seed={seed}", "split.test=0", f"cache={tmp_path / name}"
+        )
+    assert tensors(tmp_path / "a") == tensors(tmp_path / "b") != tensors(tmp_path / "c")
+
+
+def test_test_clips_steer_nothing(tmp_path, voices):
+    names = list(voices)[:4]
+    training = [(path, name, "train") for name in names for path in voices[name][:4]]
+    results = []
+    for shift in 0, 1:
+        testing = [
+            (voices[name][5 + shift], names[i - shift], "test") for i, name in enumerate(names)
+        ]
+        data = manifest(tmp_path / f"{shift}.csv", training + testing)
+        results.append(train(tmp_path / str(shift), *data, "model=hwd_gvq", QUICK_GVQ))
+    assert tensors(tmp_path / "0") == tensors(tmp_path / "1")
+    assert results[0]["validation_accuracy"] == results[1]["validation_accuracy"]
+    assert results[0]["accuracy"] > results[1]["accuracy"]
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        ("model=hwd_gvq", "model.size=4", "model.batch=2048"),
+        ("model=pndm_gvq", "model.size=4", "model.batch=2048", "rehearse=false"),
+        ("model=gmm_mmd", "model.size=2", "model.em_iterations=2", "model.iterations=2"),
+        ("model=supervector", "model.size=4", "background=null"),
+    ],
+    ids=lambda recipe: recipe[0],
+)
+def test_a_run_resumes_from_every_step_to_the_same_result(tmp_path, monkeypatch, recipe):
+    whole = train(tmp_path / "whole", *recipe, f"cache={tmp_path / 'one'}")
+    step, taken = RecipeModule.training_step, []
+
+    def one_step_a_life(module, position, index):
+        if index:
+            raise Killed
+        taken.append(position)
+        return step(module, position, index)
+
+    monkeypatch.setattr(RecipeModule, "training_step", one_step_a_life)
+    for _ in range(40):
+        try:
+            broken = train(
+                tmp_path / "broken", *recipe, f"cache={tmp_path / 'two'}", "checkpoint_seconds=0"
+            )
+            break
+        except Killed:
+            assert not (tmp_path / "broken/model.safetensors").exists()
+    assert taken == list(range(len(taken)))
+    assert len(taken) > 3
+    assert tensors(tmp_path / "broken") == tensors(tmp_path / "whole")
+    assert broken["validation_accuracy"] == whole["validation_accuracy"]
+
+
+def test_jobs_share_features_and_the_lbg_start(tmp_path, monkeypatch):
+    alone = tmp_path / "alone"
+    train(alone, "model=pndm", f"cache={alone}")
+    train(tmp_path / "first", "model=vq")
+    monkeypatch.delattr(Extractor, "batches")
+    train(tmp_path / "resplit", "model=vq", "split.train=3", "seed=3")
+    monkeypatch.setattr(LBG, "step", None)
+    train(tmp_path / "second", "model=pndm")
+    assert tensors(tmp_path / "second") == tensors(alone)
+
+
+def test_changed_audio_is_never_stale(tmp_path, voices):
+    a, b, c = (voices[name][0] for name in list(voices)[:3])
+    data = manifest(tmp_path / "list.csv", [(a, "a", "train"), ("b.wav", "b", "train")])
+    results = []
+    for source in b, c:
+        shutil.copy(source, tmp_path / "b.wav")
+        os.utime(tmp_path / "b.wav", (0, 0))
+        assert train(tmp_path / "run", *data, "model=vq")["accuracy"] is None
+        results.append(tensors(tmp_path / "run"))
+    assert results[0]["codes"][1] != results[1]["codes"][1]
+
+
+def test_a_model_that_was_enrolled_into_is_not_replaced(tmp_path, voices):
+    train(tmp_path, "model=vq")
+    with Identifier.editing(tmp_path / "model.safetensors") as identifier:
+        identifier.enroll("Ada", voices["synthetic-009"])
+    with pytest.raises(SpkidError, match="was changed after its training"):
+        train(tmp_path, "model=pndm")
+    assert "Ada" in Identifier.load(tmp_path / "model.safetensors").speakers
+
+
+def test_a_full_disk_is_named_and_leaves_the_earlier_model(tmp_path, monkeypatch):
+    train(tmp_path, "model=vq")
+    earlier = tensors(tmp_path)
+
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(SpkidError, match="No space left on device"):
+        train(tmp_path, "model=pndm")
+    with pytest.raises(SpkidError, match=r"model\.safetensors: cannot be written: No space"):
+        Identifier.load(tmp_path / "model.safetensors").save(tmp_path / "model.safetensors")
+    assert tensors(tmp_path) == earlier
+    assert not list(tmp_path.glob("*.part"))
+
+
+def test_all_bad_files_are_listed_at_once(tmp_path, voices):
+    (tmp_path / "text.wav").write_text("not audio")
+    soundfile.write(tmp_path / "silent.wav", [0.0] * 16000, 16000)
+    rows = [("gone.wav", "a", "train"), ("text.wav", "a", "train"), ("silent.wav", "a", "test")]
+    data = manifest(tmp_path / "list.csv", [*rows, (voices["synthetic-000"][0], "a", "train")])
+    with pytest.raises(SpkidError) as caught:
+        train(tmp_path / "run", *data)
+    assert [line.split(":")[0] for line in caught.value.args] == [
+        str(tmp_path / r[0]) for r in rows
+    ]
+
+
+def test_a_copy_of_a_training_clip_is_not_tested(tmp_path, voices):
+    original = voices["synthetic-000"][0]
+    soundfile.write(tmp_path / "copy.flac", *soundfile.read(original, dtype="int16"))
+    data = manifest(tmp_path / "list.csv", [(original, "a", "train"), ("copy.flac", "a", "test")])
+    with pytest.raises(SpkidError, match=r"copy\.flac: copies .* both training and test"):
+        train(tmp_path / "run", *data)
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("model.size=0", "model.size=0: must be"),
+        ("model.size=big", "model.size=big: must be a whole number"),
+        ("model.size=2048", "too little speech.*synthetic-000"),
+        ("model.alpha=2", "model.alpha=2: must be"),
+        ("+model.eta=0.1", "model.eta: is no setting"),
+        ("model.stages=[gvq,x]", "model.stages"),
+        ("features.dim=41", "features.dim=41: must be a multiple of 2"),
+        ("features.sample_rate=22050", "is at 16000 Hz"),
+        ("held_out=1", "held_out=1"),
+        ("backend=fast", "backend=fast"),
+        ("trainer.accelerator=tpu", "no device tpu"),
+        ("trainer.devices=0", "trainer: "),
+        ("split.train=0", "split.train=0"),
+    ],
+)
+def test_an_impossible_setting_is_named(tmp_path, override, words):
+    with pytest.raises(SpkidError, match=words):
+        train(tmp_path, override)
+    assert not (tmp_path / "model.safetensors").exists()

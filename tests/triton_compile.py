@@ -1,0 +1,36 @@
+"""Compiles the Triton kernels for a GPU that is not here, as the back end would launch them."""
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.jit import JITFunction, mangle_type
+
+from experiments import agreement
+from spkid_torch.kernels import triton_backend
+
+
+def main(capability):
+    """Prints each kernel's name and the shared memory that it needs."""
+
+    def compile_instead(kernel, *arguments, grid, warmup, **named):
+        options = {key: named.pop(key) for key in ("num_warps", "num_stages") if key in named}
+        given = dict(zip(kernel.arg_names, arguments, strict=False)) | named
+        constants = {
+            p.name: given[p.name] for p in kernel.params if p.is_constexpr or given[p.name] is None
+        }
+        types = {
+            k: "constexpr" if k in constants else mangle_type(given[k]) for k in kernel.arg_names
+        }
+        target = GPUTarget("cuda", capability, 32)
+        compiled = triton.compile(ASTSource(kernel, types, constants), target, options)
+        assert compiled.asm["cubin"]
+        print(kernel.__name__, compiled.metadata.shared)
+
+    JITFunction.run = compile_instead
+    triton_backend._is_hopper = lambda _: capability == 90
+    for case in agreement.Case(130, 64, 90, "pndm"), agreement.Case(130, 16, 36, "gmm"):
+        frames, form = agreement.problem(case, torch.device("cpu"))
+        triton_backend.score(frames.values, frames.offsets, form)
+        runs = frames.offsets[:-1], frames.lengths, torch.zeros_like(frames.lengths)
+        triton_backend.accumulate(frames.values, *runs, int(frames.lengths.max()), form, 2)
