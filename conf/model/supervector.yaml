@@ -9,9 +9,9 @@ model:
   cepstra: [0.5, 0.75, 1.0]
   deltas: [0.5, 0.75, 0.0]
   removal: [0.7, 0.7, 0.4]
-  size: 128
+  size: 256
   split_iterations: 4
   start_frames: 100000.0
-  relevance: 8.0
+  relevance: 16.0
   nuisances: 48
   cohort: 256

@@ -34,6 +34,7 @@ class Background(Stage):
     """
 
     name = "background"
+    takes_background = True
 
     cepstra: Sequence[float] = (0.5, 0.75, 1.0)
     """Each stream's fraction of the frames' first half, counted from the lowest cepstrum."""
@@ -41,7 +42,7 @@ class Background(Stage):
     """Each stream's fraction of the second half."""
     removal: Sequence[float] = (0.7, 0.7, 0.4)
     """The fraction of each clip's mean that each stream subtracts."""
-    size: int = 128
+    size: int = 256
     """The most components in a stream."""
     split_iterations: int = 4
     """EM iterations after each split. The last has twice as many."""

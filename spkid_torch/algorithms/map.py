@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from spkid_torch.algorithms.labelled import Labelled
 from spkid_torch.algorithms.stage import Report, Stage, Training
 from spkid_torch.frames import offsets_of, ranges
 from spkid_torch.models import Supervectors
+from spkid_torch.models.directions import packed, quantised, unpacked
 from spkid_torch.models.supervectors import BLOCK
 
 _PIECE = 400  # Frames. Longer clips are cut, so that a single recording also shows nuisances.
 _MOST_PIECES = 2048
 
-_FLOOR = 10
+_FLOOR = 20
 """The variance that every direction is taken to have, as a multiple of the mean over them."""
 
 
@@ -26,7 +26,7 @@ class MAP(Stage):
 
     name = "map"
 
-    relevance: float = 8.0
+    relevance: float = 16.0
     """r: the frames at which a component's mean has moved half way to theirs."""
     nuisances: int = 48
     """The most directions of variation within a speaker that are damped."""
@@ -36,7 +36,7 @@ class MAP(Stage):
     def __post_init__(self) -> None:
         self.check("relevance", 0 < self.relevance < math.inf, "above 0")
         self.check("nuisances", self.nuisances >= 0, "0 or more")
-        self.check("cohort", self.cohort >= 0, "0 or more")
+        self.check("cohort", self.cohort >= 1, "1 or more")
 
     def step(self, training: Training, index: int) -> Report:
         speech, model = training.speech, training.current(Supervectors).emptied()
@@ -48,8 +48,8 @@ class MAP(Stage):
         owners, kept = shuffled[: self.cohort].sort().values, slice(self.cohort)
         counts = model.counts[owners]
         joining = model.streams.supervectors(counts, model.sums[owners], model.relevance)
-        cohort = torch.cat([quantised(joining), model.cohort[kept]])
-        centre = normalize(cohort.float()).sum(0) / max(len(cohort), _LEAST_CENTRED)
+        cohort = torch.cat([packed(joining), model.cohort[kept]])
+        centre = unpacked(cohort, len(model.centre)).mean(0)
 
         nuisances, damping = principal(deviations(model, speech, shuffled), self.nuisances)
         training.model = model.changed(
@@ -62,7 +62,6 @@ class MAP(Stage):
         )
         return {}
 
-_LEAST_CENTRED=1
 
 def deviations(model: Supervectors, speech: Labelled, speakers: Tensor) -> Tensor:
     """The supervectors of pieces of speech, each less the mean of its speaker's.
@@ -87,8 +86,3 @@ def principal(deviations: Tensor, most: int) -> tuple[Tensor, Tensor]:
     count = min(most, int((energies > 1e-3).sum()))
     floor = _FLOOR * energies.sum() / deviations.shape[1]
     return mixes[:, :count].T @ deviations, 1 - (1 + energies[:count] / floor).rsqrt().float()
-
-
-def quantised(vectors: Tensor) -> Tensor:
-    """The rows' directions, in a byte a number."""
-    return (127 * normalize(vectors, math.inf)).round().to(torch.int8)

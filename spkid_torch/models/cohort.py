@@ -11,7 +11,11 @@ from torch import Tensor
 _PRIOR_COSINES = 4
 _PRIOR_SPREAD = 0.03
 
-_PRIOR_PAIRS = 10
+_PRIOR_PAIRS = 4
+
+# How far each distribution's upper tail reaches beyond the normal's, as κ in z + κ (z² - 1).
+# The enrolled speakers' needs less, since what makes some voices alike is in its spread.
+_USUAL_SKEW, _ENROLLED_SKEW = 0.06, 0.02
 
 
 class Norm(NamedTuple):
@@ -36,29 +40,30 @@ def normalised(cosines: Tensor, rows: Norm, columns: Norm) -> Tensor:
 
 
 class Strangers(NamedTuple):
-    """The normal distribution of a stranger's score for one enrolled speaker."""
+    """How a stranger scores for one enrolled speaker.
 
+    A microphone or a room that the cohort lacks makes all who use it sound alike. So strangers
+    are taken to score as they usually do, or as the enrolled do for each other if that is higher.
+    """
+
+    usual: float
+    """The usual mean. The usual standard deviation is 1."""
     mean: float
     spread: float
 
     @classmethod
     def among(cls, scores: Tensor, usual: float) -> Self:
-        """Judge by the enrolled speakers' scores for each other, `(speakers, speakers)`.
-
-        A microphone or a room that the cohort lacks makes all who use it sound alike. Strangers
-        are taken to share it, as far as the enrolled speakers' likeness is beyond chance.
-        """
-        speakers = len(scores)
-        if speakers < 2:
-            return cls(usual, 1.0)
-        first, second = torch.triu_indices(speakers, speakers, 1, device=scores.device)
-        pairs = scores[first, second]
-        error = math.sqrt(1 / len(pairs))
+        """`scores` are the enrolled speakers' for each other, `(speakers, speakers)`."""
+        if len(scores) < 2:
+            return cls(usual, usual, 1.0)
+        pairs = scores[torch.ones_like(scores, dtype=torch.bool).triu(1)]
         scatter = float((pairs - pairs.mean()).square().sum())
         variance = (scatter + _PRIOR_PAIRS) / (len(pairs) - 1 + _PRIOR_PAIRS)
-        return cls(max(usual, float(pairs.mean()) - error), math.sqrt(max(variance, 1.0)))
+        return cls(usual, float(pairs.mean()), math.sqrt(variance))
 
     def threshold(self, false_accept: float, among: int) -> float:
-        """What the best of `among` independent scores passes with probability `false_accept`."""
-        each = -math.expm1(math.log1p(-false_accept) / among)
-        return self.mean - self.spread * NormalDist().inv_cdf(each)
+        """What the best of `among` scores passes with probability `false_accept`."""
+        z = -NormalDist().inv_cdf(-math.expm1(math.log1p(-false_accept) / among))
+        tail = max(z, 0) ** 2 - 1
+        usual = self.usual + z + _USUAL_SKEW * tail
+        return max(usual, self.mean + self.spread * (z + _ENROLLED_SKEW * tail))

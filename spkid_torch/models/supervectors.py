@@ -10,6 +10,7 @@ from spkid_torch.errors import require
 from spkid_torch.frames import Frames
 from spkid_torch.models.base import SpeakerModel
 from spkid_torch.models.cohort import Norm, Strangers, normalised
+from spkid_torch.models.directions import packed, unpacked
 from spkid_torch.models.streams import Streams
 
 NOBODY = -1
@@ -24,8 +25,8 @@ _GROWTH = 0.22
 _USUAL_FRAMES = 300
 _FEWEST_FRAMES, _MOST_FRAMES = 100, 6000
 
-_UNHEARD = 0.25
-"""The mean score of two voices that the background has not heard, which makes them alike."""
+# A stranger's mean score. Voices that the background has not heard are a little alike in that.
+_FOR_HEARD, _FOR_UNHEARD = 0.05, 0.35
 
 _MOST_COMPARED = 256  # Enrolled speakers whose scores for each other set the threshold.
 
@@ -62,7 +63,7 @@ class Supervectors(SpeakerModel):
     damping: Tensor
     """`(nuisances,)`: the fraction of each that is removed."""
     cohort: Tensor
-    """`(cohort, length)`, int8: the directions of other speakers' supervectors."""
+    """`(cohort, length)`, `packed`: other speakers' supervectors."""
     cohort_frames: Tensor
     """`(cohort,)`: how much speech each was made of."""
     owners: Tensor
@@ -86,7 +87,7 @@ class Supervectors(SpeakerModel):
             centre=zeros(length),
             nuisances=zeros(0, length, dtype=torch.int8),
             damping=zeros(0),
-            cohort=zeros(0, length, dtype=torch.int8),
+            cohort=packed(zeros(0, length)),
             cohort_frames=zeros(0),
             owners=zeros(0, dtype=torch.long),
             counts=zeros(0, *streams.weights.shape),
@@ -174,17 +175,17 @@ class Supervectors(SpeakerModel):
 
     def _prepare(self) -> _Prepared:
         nuisances = normalize(self.nuisances.float())
-        cohort = self._project(normalize(self.cohort.float()), self.cohort_frames, nuisances)
+        cohort = unpacked(self.cohort, len(self.centre))
+        cohort = self._project(cohort, self.cohort_frames, nuisances)
         voices = self.sums.new_empty(self.speakers, len(self.centre))
         for at in range(0, self.speakers, BLOCK):
             rows = slice(at, at + BLOCK)
             voices[rows] = self._embed(self.counts[rows], self.sums[rows], nuisances)
         speakers = torch.arange(self.speakers, device=voices.device)
-        others = self.owners != speakers.unsqueeze(1)
-        norm = Norm.of(voices @ cohort.T, others)
+        norm = Norm.of(voices @ cohort.T, self.owners != speakers.unsqueeze(1))
 
         some = slice(None, None, 1 + self.speakers // _MOST_COMPARED)
         theirs = Norm(norm.centres[some], norm.spreads[some])
         scores = normalised(voices[some] @ voices[some].T, theirs, theirs)
-        usual = 0.0 if bool((self.owners != NOBODY).any()) else _UNHEARD
+        usual = _FOR_HEARD if bool((self.owners != NOBODY).any()) else _FOR_UNHEARD
         return _Prepared(nuisances, cohort, voices, norm, Strangers.among(scores, usual))
