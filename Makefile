@@ -16,12 +16,12 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/hadolint Dockerfile
 
 benchmark: $(READY)
 	$(BIN)/pip install --quiet --editable '.[peers]'
-	$(BIN)/python -m experiments.benchmark
+	$(BIN)/python -m experiments.benchmark $(LIST)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,7 @@
 """Making dataclasses of settings from the plain values of a config or a model file."""
 
 from collections.abc import Mapping
+from types import UnionType
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from spkid_torch.errors import require
@@ -12,7 +13,7 @@ _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: 
 
 def _check_type(name: str, value: object, hint: Any) -> None:
     """Refuse a value that is not of the hinted plain type. Other hints are left to their class."""
-    kinds = get_args(hint) or (hint,)
+    kinds = get_args(hint) if isinstance(hint, UnionType) else (hint,)
     if set(kinds) <= {*_WORDS, type(None)}:
         fits = type(value) in kinds or (type(value) is int and float in kinds)
         wanted = " or ".join(_WORDS.get(kind, "null") for kind in kinds)

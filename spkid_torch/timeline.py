@@ -49,8 +49,12 @@ def turns(
     centres = range(min(_STEP // 2, len(blocks) - 1), len(blocks), _STEP)
     windows = scores([(max(at - _WINDOW // 2, 0), at + _WINDOW // 2) for at in centres])
     changes = np.flatnonzero(np.diff(best_path(windows.numpy()))) + 1
-    edges = [0]
+    edges, pauses = [0], _pauses(speech.blocks)
     for edge in (changes * _STEP).tolist():
+        # A change that is found near a pause happened in it.
+        edge = int(
+            min(pauses[abs(pauses - edge) <= 2 * _STEP], key=lambda p: abs(p - edge), default=edge)
+        )
         if min(edge - edges[-1], len(blocks) - edge) >= _SHORTEST:
             edges.append(edge)
     spans = list(pairwise([*edges, len(blocks)]))
@@ -83,9 +87,14 @@ def best_path(scores: np.ndarray) -> np.ndarray:
     return path[1:]
 
 
+def _pauses(blocks: np.ndarray) -> np.ndarray:
+    """The places at which more than a brief gap was cut out of the recording."""
+    return np.flatnonzero(np.diff(blocks) > _STEP) + 1
+
+
 def _times(blocks: np.ndarray) -> Iterator[tuple[float, float]]:
-    """The stretches of the recording that these blocks came from. Brief gaps are bridged."""
-    for stretch in np.split(blocks, np.flatnonzero(np.diff(blocks) > _STEP) + 1):
+    """The stretches of the recording that these blocks came from."""
+    for stretch in np.split(blocks, _pauses(blocks)):
         yield int(stretch[0]) / BLOCKS_A_SECOND, int(stretch[-1] + 1) / BLOCKS_A_SECOND
 
 

@@ -145,7 +145,7 @@ def test_the_gradient_agrees_with_autograd(device, monkeypatch):
 
 @pytest.mark.parametrize("settings", [{}, {"update": "gradient"}, {**PAPER, "rule": "top"}])
 def test_mmd_raises_the_distance(device, settings):
-    training, stage = fitted(device), MMD(**settings)
+    training, stage = fitted(device, speakers=16), MMD(**settings)
     curve = [stage.step(training, index)["distance"] for index in range(4)]
     assert curve[-1] > curve[0]
 

@@ -81,3 +81,14 @@ def test_pruning_keeps_the_winner_and_its_exact_score(device):
     assert kept.float().mean() < 0.2
     assert pruned.argmax(1).equal(full.argmax(1))
     assert_close(pruned[kept], full[kept])
+
+
+@needs_triton
+def test_the_gpu_command_needs_only_torch_torchaudio_and_triton():
+    code = """
+import runpy, sys
+sys.modules |= dict.fromkeys("av click hydra lightning numba safetensors soundfile soxr".split())
+sys.argv[1:] = ["--tiny"]
+runpy.run_module("experiments.gpu", run_name="__main__")
+"""
+    assert "All checks passed" in python(code, TRITON_INTERPRET="1")

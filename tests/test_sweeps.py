@@ -97,7 +97,7 @@ def test_two_ranks_match_one_process_under_multirun(tmp_path):
 
 
 def test_two_ranks_resume_after_a_kill(tmp_path):
-    recipe = "split.test=0", "rehearse=false", "model.batch=16", "trainer.accelerator=cpu"
+    recipe = "split.test=0", "rehearse=false", "model.batch=128", "trainer.accelerator=cpu"
     ranks = *SMALL, *recipe, "trainer.devices=2", "hydra.run.dir=run", "checkpoint_seconds=0"
     checkpoint = tmp_path / "run/checkpoint.pt"
     with subprocess.Popen(

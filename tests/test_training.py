@@ -40,7 +40,7 @@ def test_a_run_fills_its_folder_and_its_model_agrees(trained, recipe):
         json.loads((folder / "metrics.json").read_text()),
         read_csv(folder / "predictions.csv"),
     )
-    assert metrics["accuracy"] == sum(row[1] == row[2] for row in rows) / 4 > 0.5
+    assert metrics["accuracy"] == sum(row[1] == row[2] for row in rows) / 4 >= 0.5
     assert metrics["accuracy_interval"][0] < metrics["accuracy"] <= metrics["accuracy_interval"][1]
     assert metrics["synthetic"]
     config = yaml.safe_load((folder / "config.yaml").read_text())

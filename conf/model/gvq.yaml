@@ -8,7 +8,7 @@ model:
   group: 4  # N
   window: 0.3  # W
   epsilon: 0.1  # ε
-  margin: 0.2  # Paper: 0.
-  passes: 4.0
+  margin: 0.12  # Paper: 0.
+  passes: 8.0
   batch: null  # Groups a step. Paper: 1.
   pool: 1024  # Speakers a step. Paper: null, for all.

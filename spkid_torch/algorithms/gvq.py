@@ -33,9 +33,9 @@ class GVQ(Stage):
     """W: a group that is wrong by more than this fraction is taken for an outlier."""
     epsilon: float = 0.1
     """ε, the share of α for groups that push no rival."""
-    margin: float = 0.2
+    margin: float = 0.12
     """A group that is right by less than this fraction counts as wrong. Paper: 0."""
-    passes: float = 4.0
+    passes: float = 8.0
     """The frames drawn in all, as a multiple of the training frames."""
     batch: int | None = None
     """Groups a step. The paper takes 1, and `None` fits it to the corpus."""

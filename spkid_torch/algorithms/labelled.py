@@ -88,7 +88,7 @@ class Labelled:
             self._cuts[longest] = type(self)(frames, self.labels[pieces.utterances])
         return self._cuts[longest]
 
-    def hold_out(self, fraction: float, seed: int) -> tuple[Self, Self]:
+    def hold_out(self, fraction: float, seed: int) -> tuple["Labelled", "Labelled"]:
         """Speech to fit on and speech to validate on, each with the same speakers.
 
         A speaker gives whole clips where there are several, and else the end of their only one.
@@ -106,9 +106,9 @@ class Labelled:
         tail = torch.where(clips == 1, (fraction * lengths).ceil().long(), held * lengths)
         head = torch.where(clips == 1, (lengths - tail).clamp_min(1), lengths - tail)
 
-        def part(starts: Tensor, lengths: Tensor) -> Self:
+        def part(starts: Tensor, lengths: Tensor) -> Labelled:
             kept = chosen & (lengths > 0)
             _, labels = self.labels[kept].unique(return_inverse=True)
-            return type(self)(self.frames.gather(starts[kept], lengths[kept]), labels)
+            return Labelled(self.frames.gather(starts[kept], lengths[kept]), labels)
 
         return part(self.frames.offsets[:-1], head), part(self.frames.offsets[1:] - tail, tail)

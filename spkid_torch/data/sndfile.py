@@ -43,7 +43,7 @@ def open_stream(file: BinaryIO) -> Iterator[Stream | None]:
             return
         if _is_truncated(sound, head):
             raise DamagedError
-        lossy = sound.format == "OGG"
+        lossy = sound.format == "OGG" or sound.subtype == "GSM610"
         yield Stream(sound.samplerate, sound.channels, sound.frames, partial(_chunks, sound), lossy)
 
 

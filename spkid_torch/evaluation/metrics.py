@@ -13,7 +13,8 @@ TARGET_PRIOR = 0.01
 def wilson_interval(right: float, total: int) -> tuple[float, float]:
     """The 95% confidence interval of a proportion."""
     centre, spread = right + _Z**2 / 2, _Z * math.sqrt(right * (total - right) / total + _Z**2 / 4)
-    return max((centre - spread) / (total + _Z**2), 0), min((centre + spread) / (total + _Z**2), 1)
+    low, high = ((centre + side * spread) / (total + _Z**2) for side in (-1, 1))
+    return (low if right else 0.0), (high if right < total else 1.0)  # Exactly, despite rounding.
 
 
 def sign_test(wins: int, losses: int) -> float:

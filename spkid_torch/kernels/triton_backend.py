@@ -5,6 +5,8 @@ Nothing here waits for the device. Loops whose bounds vary are `while` loops, be
 interpreter cannot run such a `for` under NumPy 2.4.
 """
 
+from typing import TypeAlias
+
 import torch
 import triton
 import triton.language as tl
@@ -21,7 +23,7 @@ _LOWEST = tl.constexpr(-3e38)
 _VARYING = ["starts", "lengths", "speakers", "size", "tiles"]
 """Arguments whose value or alignment is not worth compiling again for."""
 
-Block = tl.tensor
+Block: TypeAlias = tl.tensor
 
 
 def score(values: Tensor, offsets: Tensor, form: Form) -> Tensor:

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
+from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
@@ -61,7 +61,7 @@ def train(config: DictConfig) -> float | None:
             metrics = job.run(_resolved(config), folder)
     except SpkidError as error:
         if hydra_config.mode != RunMode.MULTIRUN:
-            raise
+            sys.exit(f"Error: {error}")
         log.error("%s", error)
         raise SpkidError(f"a job of the sweep failed; see {folder / 'train.log'}") from error
     if metrics:
@@ -81,11 +81,11 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then passes errors on rather than printing them.
     app = hydra.main("pkg://spkid_torch.conf", "config", version_base="1.3")(train)
     try:
-        with explained():
-            app()
-    except SpkidError as error:
-        sys.exit(f"Error: {error}")
-    except (HydraException, OmegaConfBaseException) as error:
+        app()
+    except OverrideParseException as error:
+        hint = """quote a value that holds , = ( ) or [ ] twice, as in "data.path='a (1)'\""""
+        sys.exit(f"Error: {error.override}: cannot be parsed; write KEY=VALUE, and {hint}")
+    except (SpkidError, OSError, HydraException, OmegaConfBaseException) as error:
         sys.exit(f"Error: {_one_line(error)}")
     except KeyboardInterrupt:
         sys.exit(130)
@@ -96,4 +96,4 @@ def _one_line(error: Exception) -> str:
     text = re.split(
         r"\n\s*(?:Config search path|See https|full_key)", str(error) or str(error.__cause__)
     )[0]
-    return " ".join(re.sub(r"\n(?!\t)", ". ", text).split()).replace(". .", ".")
+    return " ".join(re.sub(r"(?<![.:\n])\n(?!\t)", ". ", text.strip()).split())

@@ -74,7 +74,7 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     task = Task(
         corpus,
         stages,
-        start and start.model,
+        start.model if start else None,
         options.seed,
         options.backend,
         options.held_out,

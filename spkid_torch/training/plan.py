@@ -65,5 +65,7 @@ class Progress:
         values: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
         if values["fingerprint"] != fingerprint:
             return None
-        kind, tensors = values["model"] or (None, None)
-        return cls(**{**values, "model": kind and KINDS[kind](**tensors)})
+        if values["model"]:
+            kind, tensors = values["model"]
+            values["model"] = KINDS[kind](**tensors)
+        return cls(**values)

@@ -52,7 +52,7 @@ def read(path: listing.Location) -> list[Clip]:
 def _unwrapped(places: dict[Path, tuple[str, ...]]) -> dict[Path, tuple[str, ...]]:
     """Drop the leading folders that all files share, if they are not named like a speaker."""
     tops = {parts[0].lower() for parts in places.values()}
-    if len(tops) == 1 and _WRAPPER.fullmatch(*tops) and min(map(len, places.values())) > 2:
+    if len(tops) == 1 and _WRAPPER.fullmatch(min(tops)) and min(map(len, places.values())) > 2:
         return _unwrapped({file: parts[1:] for file, parts in places.items()})
     return places
 

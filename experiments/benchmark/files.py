@@ -1,0 +1,94 @@
+"""From files to names, through `Identifier`."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+import numpy as np
+import soundfile
+
+from experiments.benchmark.features import by_librosa
+from experiments.benchmark.race import Result, fastest
+from experiments.benchmark.scoring import as_sklearn, by_sklearn
+from experiments.benchmark.speech import Corpus, Shape
+from experiments.timing import timed
+from spkid_torch import FeatureSettings, Frames, Identifier
+from spkid_torch.algorithms.em import EM
+from spkid_torch.algorithms.labelled import Labelled
+from spkid_torch.algorithms.lbg import LBG
+from spkid_torch.algorithms.stage import Training, run
+from spkid_torch.data.clips import Clip
+from spkid_torch.storage import Speaker, Stored
+
+
+def _accuracies(clips: list[Clip], *answers: list[str]) -> str:
+    shares = [
+        np.mean([c.speaker == n for c, n in zip(clips, names, strict=True)]) for names in answers
+    ]
+    return f"{len(clips)} clips; accuracy {shares[0]:.1%} against {shares[1]:.1%}"
+
+
+def identify(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
+    """Each side's mixtures are fitted to its own features, before the clock starts."""
+    (training, testing), settings, speech = (
+        corpus.clips(),
+        FeatureSettings.htk(),
+        corpus.real(36)[0],
+    )
+    names = sorted({clip.speaker for clip in training})
+
+    def features(clips: list[Clip]) -> Frames:
+        waveforms = (soundfile.read(clip.path, dtype="float32")[0] for clip in clips)
+        return Frames.pack([by_librosa(waveform, settings) for waveform in waveforms])
+
+    model, other = (
+        run([LBG(), EM()], Training(s))
+        for s in (speech, Labelled(features(training), speech.labels))
+    )
+    identifier = Identifier(
+        Stored(model, [Speaker(n, 0, []) for n in names], settings, {}, []), "cpu"
+    )
+    mixtures = as_sklearn(other)
+    peers = {
+        f"librosa and scikit-learn by {n}": lambda clips, n=n: [
+            names[best]
+            for at in range(0, len(clips), n)
+            for best in by_sklearn(features(clips[at : at + n]), mixtures).argmax(1)
+        ]
+        for n in (8, 32)
+    }
+    ours, matches = timed(lambda: identifier.identify([clip.path for clip in testing]))
+    peer, theirs, answers = fastest(peers, testing[:32], testing)
+    shape = _accuracies(testing, [match.speaker for match in matches], answers)
+    yield Result("Identifier.identify, files to names", shape, ours, peer, theirs)
+
+
+def enrol(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
+    if not find_spec("resemblyzer"):
+        print("Resemblyzer is not installed, so enrolment is not compared.")
+        return
+    from resemblyzer import VoiceEncoder, preprocess_wav
+
+    (training, testing), encoder = corpus.clips(), VoiceEncoder("cpu", verbose=False)
+
+    def by_us() -> list[str]:
+        identifier = Identifier.create(device="cpu")
+        identifier.enroll(corpus.path)
+        return [match.candidates[0].speaker for match in identifier.identify(testing)]
+
+    def embedded(clips: list[Clip]) -> np.ndarray:
+        waveforms = (preprocess_wav(soundfile.read(c.path, dtype="float32")[0]) for c in clips)
+        return np.stack([encoder.embed_utterance(waveform) for waveform in waveforms])
+
+    def by_resemblyzer(sides: tuple[list[Clip], list[Clip]]) -> list[str]:
+        names, labels = np.unique([clip.speaker for clip in sides[0]], return_inverse=True)
+        voices = np.eye(len(names))[labels].T @ embedded(sides[0])
+        voices /= np.linalg.norm(voices, axis=1, keepdims=True)
+        return list(names[(embedded(sides[1]) @ voices.T).argmax(1)])
+
+    ours, names = timed(by_us)
+    peer, theirs, answers = fastest(
+        {"Resemblyzer": by_resemblyzer}, (training[:16], testing[:4]), (training, testing)
+    )
+    yield Result(
+        "enrolling and identifying", _accuracies(testing, names, answers), ours, peer, theirs
+    )

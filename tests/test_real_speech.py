@@ -1,0 +1,63 @@
+"""The accuracy that the defaults must keep."""
+
+import pytest
+import torch
+from support import train
+
+from spkid_torch import Identifier
+from spkid_torch.data.corpora import manifest
+
+
+@pytest.fixture(scope="module")
+def run(shared, tmp_path_factory):
+    root = tmp_path_factory.mktemp("real")
+
+    def run(corpus, recipe):
+        path = shared / f"corpora/{corpus}.csv"
+        folder = root / f"{corpus}-{recipe}"
+        metrics = train(
+            folder, "data=manifest", f"data.path={path}", f"model={recipe}", "rehearse=false"
+        )
+        return 100 * metrics["accuracy"], folder / "model.safetensors"
+
+    return run
+
+
+def test_fan_and_roscas_methods(run, shared):
+    least = {"vq": 83, "hwd": 86, "pndm": 95.5, "gvq": 93, "hwd_gvq": 93, "pndm_gvq": 96.5}
+    reached = {recipe: run("libri-8-2", recipe)[0] for recipe in least}
+    assert all(reached[recipe] >= least[recipe] for recipe in least), reached
+    identifier = Identifier.load(run("libri-8-2", "pndm_gvq")[1])
+    clips = [c for c in manifest.read(shared / "corpora/libri-8-2.csv") if c.split == "test"]
+    pruned, full = (identifier.identify(clips, prune=prune) for prune in (True, False))
+    assert [match.speaker for match in pruned] == [match.speaker for match in full]
+
+
+def test_hong_and_kwongs_methods(run):
+    assert run("libri-3-7", "gmm_mmd")[0] + 0.3 >= run("libri-3-7", "gmm")[0] >= 97.5
+    assert 100 - run("an4-3-7", "gmm_mmd")[0] <= 0.8 * (100 - run("an4-3-7", "gmm")[0])
+
+
+@pytest.mark.parametrize("speakers", [2, 5])
+def test_the_defaults_train_well_on_few_speakers(shared, tmp_path, speakers):
+    clips = manifest.read(shared / "corpora/libri-8-2.csv")[: 10 * speakers]
+    (tmp_path / "few.csv").write_text(
+        "path,speaker\n" + "".join(f"{c.path},{c.speaker}\n" for c in clips)
+    )
+    for recipe in "vq", "hwd_gvq", "pndm_gvq", "gmm_mmd", "supervector":
+        data = "data=manifest", f"data.path={tmp_path / 'few.csv'}", "split.train=5"
+        assert (
+            train(tmp_path / recipe, *data, f"model={recipe}", "rehearse=false")["accuracy"] >= 0.9
+        )
+
+
+def test_enrolment_on_the_shipped_background(shared):
+    corpora, identifier = shared / "corpora", Identifier.create()
+    identifier.enroll(corpora / "libri-cross.csv")
+    figures = identifier.evaluate(corpora / "libri-cross.csv", corpora / "strangers").figures
+    assert figures["accuracy"] >= 0.91
+    scores = identifier.score(corpora / "strangers").cpu()
+    for count in 1, 5, 118:  # A speaker's scores do not depend on who else is enrolled.
+        rosters = scores[:, : 118 // count * count].unflatten(1, (-1, count)).amax(2)
+        accepted = rosters > identifier.model.threshold(0.05, count)
+        assert 0.02 <= torch.mean(accepted.float()) <= 0.10

@@ -1,0 +1,67 @@
+import csv
+import re
+import shutil
+
+import pytest
+from scipy.stats import binomtest
+from support import spkid, train
+
+from spkid_torch.evaluation.runs import read_runs
+from spkid_torch.evaluation.sweep import Sweep
+
+NAMES = ["=1+1", "<script>alert(1)</script>", "$\\frac$", "007", "7", "NA", "李"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, voices):
+    root = tmp_path_factory.mktemp("sweep")
+    # Two names share a voice's clips each, so that every name is in some error.
+    paths = [path for name in list(voices)[:6] for path in voices[name]]
+    rows = [f"{path},{NAMES[i // 7]}\n" for i, path in enumerate(paths)]
+    (root / "list.csv").write_text("path,speaker\n" + "".join(rows), encoding="utf-8")
+    data = "data=manifest", f"data.path={root / 'list.csv'}", "split.train=2", "rehearse=false"
+    train(root / "vq", *data, "model=vq", "model.size=2")
+    for alpha in 0.02, 0.2:
+        train(root / f"a{alpha}", *data, "model.size=2", f"model.alpha={alpha}", "model.batch=256")
+    (root / "failed").mkdir()
+    (root / "failed/train.log").touch()
+    return root
+
+
+def test_the_report(folder):
+    result = spkid("report", folder)
+    assert result.exit_code == 0
+    assert "model.alpha" in result.stdout
+    assert "failed: is unfinished" in result.stderr
+    with (folder / "report.csv").open(encoding="utf-8") as file:
+        rows = {row["folder"]: float(row["accuracy %"]) for row in csv.DictReader(file)}
+    assert rows == {run.folder.name: round(100 * run.accuracy, 1) for run in read_runs(folder)[0]}
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert len(re.findall('src="data:', page)) == page.count("src=") == 4
+    assert "<script>" not in page
+    assert "&lt;script&gt;" in page
+
+
+def test_names_stay_text_in_the_predictions(folder):
+    assert ",'=1+1," in (folder / "vq/predictions.csv").read_text(encoding="utf-8")
+    assert {each.speaker for each in read_runs(folder)[0][0].predictions} == set(NAMES)
+
+
+def test_for_one_run_each_the_paired_test_is_mcnemars(folder, tmp_path):
+    for name in "vq", "a0.2":
+        shutil.copytree(folder / name, tmp_path / name)
+    sweep = Sweep(read_runs(tmp_path)[0])
+    (worse,), (better,) = sweep.methods.values()
+    pairs = [
+        (a.rank == 1, b.rank == 1)
+        for a, b in zip(better.predictions, worse.predictions, strict=True)
+    ]
+    wins, losses = pairs.count((True, False)), pairs.count((False, True))
+    (row,) = sweep.comparisons().rows
+    assert row[3:] == [wins, losses, pytest.approx(binomtest(wins, wins + losses).pvalue, rel=0.05)]
+
+
+def test_a_folder_without_runs(tmp_path):
+    result = spkid("report", tmp_path)
+    assert result.exit_code == 2
+    assert "no finished run" in result.stderr
