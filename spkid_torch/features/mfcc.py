@@ -34,10 +34,10 @@ class MFCC(nn.Module):
         """Each waveform is `(samples,)`: floats at full scale 1, at the settings' sample rate."""
         settings, device = self.settings, self.window.device
         length, hop = settings.frame_samples, settings.hop_samples
-        for position, waveform in enumerate(waveforms):
+        for index, waveform in enumerate(waveforms):
             if waveform.ndim != 1 or len(waveform) < length:
                 shape = tuple(waveform.shape)
-                raise AudioError(f"waveform {position}: is {shape}, not ({length} or more,)")
+                raise AudioError(f"waveform {index}: is {shape}, not ({length} or more,)")
 
         # With every clip starting on a hop, all frames are one strided view of one signal.
         # The few frames that straddle two clips are computed and dropped.
@@ -72,7 +72,8 @@ class MFCC(nn.Module):
                 emphasised.unfold(0, length - 1, hop), self.window[1:], out=frames[:, 1:length]
             )
             # Pre-emphasis stays inside the frame, so its first sample is set against itself.
-            frames[:, 0] = part[::hop][: len(frames)] * (self.window[0] * (1 - settings.preemphasis))
+            scale = self.window[0] * (1 - settings.preemphasis)
+            frames[:, 0] = part[::hop][: len(frames)] * scale
             spectrum = torch.fft.rfft(frames)
             bins = torch.view_as_real(spectrum).flatten(1).square_() if settings.power else None
             out = energies[first : first + len(frames)]

@@ -81,5 +81,6 @@ class Streams(NamedTuple):
         for scale, part in zip(scales.unbind(1), sums.split(self.widths, 2), strict=True):
             offsets = part * scale.unsqueeze(2)
             # The root keeps a few large offsets, mostly of what was said, from ruling the cosine.
-            parts.append(normalize(offsets.abs().sqrt_().copysign_(offsets), dim=(1, 2)))
+            roots = offsets.abs().sqrt_().copysign_(offsets)
+            parts.append(normalize(roots.flatten(1)).view_as(roots))
         return torch.cat(parts, 2).flatten(1).mul_(len(parts) ** -0.5)

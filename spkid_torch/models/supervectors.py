@@ -28,6 +28,7 @@ _FEWEST_FRAMES, _MOST_FRAMES = 100, 6000
 # A stranger's mean score. Voices that the background has not heard are a little alike in that.
 _FOR_HEARD, _FOR_UNHEARD = 0.05, 0.35
 
+_LEAST_COHORT = 8
 _MOST_COMPARED = 256  # Enrolled speakers whose scores for each other set the threshold.
 
 
@@ -152,8 +153,11 @@ class Supervectors(SpeakerModel):
             owners=torch.full_like(self.owners, NOBODY),
         )
 
-    def threshold(self, false_accept: float, among: int) -> float:
+    def threshold(self, false_accept: float, among: int) -> float | None:
+        """None where the cohort is too small to tell how strangers score."""
         require(0 < false_accept < 1, f"false_accept={false_accept}: must be between 0 and 1")
+        if len(self.cohort) < _LEAST_COHORT:
+            return None
         return self._prepared().strangers.threshold(false_accept, max(among, 1))
 
     def _embed(self, counts: Tensor, sums: Tensor, nuisances: Tensor) -> Tensor:
