@@ -25,8 +25,10 @@ _GROWTH = 0.22
 _USUAL_FRAMES = 300
 _FEWEST_FRAMES, _MOST_FRAMES = 100, 6000
 
-# A stranger's mean score. Voices that the background has not heard are a little alike in that.
-_FOR_HEARD, _FOR_UNHEARD = 0.05, 0.35
+# A stranger's mean score. The mixtures are centred on the cohort, so its voices are less alike
+# than others, the more so the fewer they are. Two that are both outside it are alike in that.
+_OVER_COHORT = 10
+_BOTH_OUTSIDE = 0.27
 
 _LEAST_COHORT = 8
 _MOST_COMPARED = 256  # Enrolled speakers whose scores for each other set the threshold.
@@ -191,5 +193,6 @@ class Supervectors(SpeakerModel):
         some = slice(None, None, 1 + self.speakers // _MOST_COMPARED)
         theirs = Norm(norm.centres[some], norm.spreads[some])
         scores = normalised(voices[some] @ voices[some].T, theirs, theirs)
-        usual = _FOR_HEARD if bool((self.owners != NOBODY).any()) else _FOR_UNHEARD
+        outside = bool((self.owners == NOBODY).all())
+        usual = _OVER_COHORT / max(len(cohort), 1) + _BOTH_OUTSIDE * outside
         return _Prepared(nuisances, cohort, voices, norm, Strangers.among(scores, usual))
