@@ -166,3 +166,15 @@ def test_no_push_makes_a_weight_or_variance_negative(speakers, settings):
     assert model.variances.min() > 0
     assert all(each.isfinite().all() for each in model.buffers())
     assert_close(model.weights.sum(1), torch.ones(speakers))
+
+
+def test_a_shortlist_changes_little(device):
+    outcomes = []
+    for shortlist in None, 8:
+        training, stage = fitted(device, speakers=30), MMD(competitors=3, shortlist=shortlist)
+        start, curve = training.model.means, [stage.step(training, i)["distance"] for i in range(3)]
+        assert bool(training.memory) == bool(shortlist)
+        outcomes.append((training.model.means - start, torch.stack(curve)))
+    (moves, curve), (listed_moves, listed_curve) = outcomes
+    assert (listed_moves - moves).norm() < 0.05 * moves.norm()
+    assert_close(listed_curve, curve, 0.02)

@@ -103,7 +103,15 @@ class Killed(BaseException):
     [
         ("model=hwd_gvq", "model.size=4", "model.batch=2048"),
         ("model=pndm_gvq", "model.size=4", "model.batch=2048", "rehearse=false"),
-        ("model=gmm_mmd", "model.size=2", "model.em_iterations=2", "model.iterations=2"),
+        (
+            "model=gmm_mmd",
+            "model.size=2",
+            "model.em_iterations=2",
+            "model.iterations=3",
+            "data.speakers=6",
+            "model.shortlist=2",
+            "model.competitors=1",
+        ),
         ("model=supervector", "model.size=4", "background=null"),
     ],
     ids=lambda recipe: recipe[0],

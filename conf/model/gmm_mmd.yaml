@@ -7,6 +7,7 @@ model:
   rule: weighted  # Paper: top, or threshold.
   eta: 0.03  # η
   competitors: 10
+  shortlist: 32  # Paper: null.
   threshold: 5.0
   segment: 100  # Frames. Paper: null.
   update: means  # Paper: all, or gradient.

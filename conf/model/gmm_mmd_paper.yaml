@@ -7,6 +7,7 @@ model:
   rule: top
   eta: 1.0
   competitors: 64
+  shortlist: null
   segment: null
   update: all
   own_weight: speakers

@@ -114,15 +114,20 @@ def gvq(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
 
 
 def mmd(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
+    """The first iteration is the same arithmetic. In later ones we score only a shortlist."""
     for shape in (shape for shape in shapes if shape.speakers <= _MOST_MMD_SPEAKERS):
-        speech, stage = corpus.speech(shape, 0, 3 if shape.speakers < 100 else 1), MMD(iterations=1)
+        speech = corpus.speech(shape, 0, 3 if shape.speakers < 100 else 1)
+        if shape.speakers >= 500:  # One segment each, so that NumPy finishes.
+            starts, lengths = speech.frames.offsets[:-1], speech.frames.lengths.clamp_max(100)
+            speech = Labelled(speech.frames.gather(starts, lengths), speech.labels)
         model = run([LBG(shape.size, 3), EM(1)], Training(corpus.training(shape)))
-        peers = {"NumPy": lambda count, given=(model, speech, stage): numpy_mmd(*given, count)}
-        ours, updated = timed(_ours(stage, speech, model))
-        peer, theirs, expected = fastest(peers, 16, None)
-        clips = speech.frames.slice(0, 10)
-        agree("MMD", updated(clips), expected(clips), 1e-3)
-        yield Result("MMD", str(shape), ours, peer, theirs)
+        for work, stage in ("MMD, first iteration", MMD(iterations=1)), ("MMD", MMD()):
+            peers = {"NumPy": lambda count, given=(model, speech, stage): numpy_mmd(*given, count)}
+            ours, updated = timed(_ours(stage, speech, model))
+            peer, theirs, expected = fastest(peers, 16, None)
+            clips = speech.frames.slice(0, 10)
+            agree(work, updated(clips), expected(clips), 1e-3 if stage.iterations == 1 else 0.03)
+            yield Result(work, str(shape), ours, peer, theirs)
 
 
 def to_the_end(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
@@ -142,5 +147,7 @@ def to_the_end(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
         accuracies = [
             (m(test.frames).argmax(1) == test.labels).float().mean() for m in (model, other)
         ]
-        shape = f"{Shape(speech.speakers, 16, dim)}; accuracy {accuracies[0]:.1%} against {accuracies[1]:.1%}"
+        shape = "{}; accuracy {:.1%} against {:.1%}".format(
+            Shape(speech.speakers, 16, dim), *accuracies
+        )
         yield Result(f"{name}, a whole training", shape, ours, peer, theirs)

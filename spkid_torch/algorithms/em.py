@@ -47,7 +47,12 @@ def maximise(
     """The mixtures that fit the statistics best, and the fraction of variances at the floor."""
     counts, variances = statistics.counts.clamp_min(LEAST_COUNT), statistics.variances()
     filled = (statistics.counts >= LEAST_COUNT).unsqueeze(-1)
-    means = (statistics.means() + origin).float().where(filled, earlier_means)
+    means = fitted_means(statistics, earlier_means, origin)
     weights = counts / counts.sum(1, keepdim=True)
     mixtures = Mixtures(weights, means, (variances * filled).maximum(floor), origin)
     return mixtures, (variances < floor).float().mean()
+
+
+def fitted_means(statistics: Statistics, earlier: Tensor, origin: Tensor) -> Tensor:
+    filled = (statistics.counts >= LEAST_COUNT).unsqueeze(-1)
+    return statistics.means().float().add_(origin).where(filled, earlier)

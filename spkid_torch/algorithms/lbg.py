@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from spkid_torch.algorithms.em import fitted_means
 from spkid_torch.algorithms.labelled import Labelled
 from spkid_torch.algorithms.stage import Report, Stage, Training
 from spkid_torch.models import Codebooks
@@ -70,10 +71,8 @@ def kmeans(books: Codebooks, speech: Labelled, iterations: int, tolerance: float
     may_look = frames.is_cpu  # On a GPU, waiting for an answer costs more than the work it saves.
     for _ in range(iterations):
         cells = speech.accumulate(books.form(), active, order=1)
-        filled = cells.counts > 0
-        means = cells.means().float().add_(books.origin)
-        books.codes = torch.where(filled.unsqueeze(-1), means, books.codes)
-        empty = ~filled & active.unsqueeze(1)
+        books.codes = fitted_means(cells, books.codes, books.origin)
+        empty = (cells.counts == 0) & active.unsqueeze(1)
         if not may_look or empty.any():
             books.codes = repair(books, empty, cells.counts, speech.spread)
 

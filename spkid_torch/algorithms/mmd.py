@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from spkid_torch import kernels
-from spkid_torch.algorithms.em import LEAST_COUNT, maximise
+from spkid_torch.algorithms.em import LEAST_COUNT, fitted_means, maximise
 from spkid_torch.algorithms.labelled import Labelled
 from spkid_torch.algorithms.stage import Report, Stage, Training
 from spkid_torch.kernels import Statistics
 from spkid_torch.models import Mixtures
 
 _CROWD = 20
+"""The number of rivals below which `own_weight` is raised."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class MMD(Stage):
     """η. Paper: 1."""
     competitors: int = 10
     """The most that an utterance has."""
+    shortlist: int | None = 32
+    """After the first iteration, only so many of an utterance's nearest rivals are scored again."""
     threshold: float = 5.0
     """THR, by which a competitor's log likelihood must pass the speaker's own."""
     segment: int | None = 100
@@ -51,6 +55,8 @@ class MMD(Stage):
         self.check("rule", self.rule in rules, "weighted, top or threshold")
         self.check("eta", 0 < self.eta < math.inf, "above 0")
         self.check("competitors", self.competitors >= 1, "1 or more")
+        enough = self.shortlist is None or self.shortlist >= self.competitors
+        self.check("shortlist", enough, "at least model.competitors, or null")
         self.check("segment", self.segment is None or self.segment >= 1, "1 or more, or null")
         self.check("update", self.update in ("means", "all", "gradient"), "means, all or gradient")
         known = own == "speakers" if isinstance(own, str) else 1 < own < math.inf
@@ -65,35 +71,54 @@ class MMD(Stage):
         mixtures = training.current(Mixtures)
         speech = training.speech.cut(self.segment) if self.segment else training.speech
         form, floor = mixtures.form(), self.floor * training.speech.spread
-        parts = [self.compete(scores, labels) for scores, labels in speech.scores(form)]
-        rivals, shares, distances, right = map(torch.cat, zip(*parts, strict=True))
+        if index and "listed" in training.memory:
+            listed, unlisted = training.memory["listed"], training.memory["unlisted"]
+            scores = kernels.score_pairs(speech.frames, form, listed)
+        else:
+            parts = [self.nearest(scores, labels) for scores, labels in speech.scores(form)]
+            scores, listed, unlisted = map(torch.cat, zip(*parts, strict=True))
+            # Scoring pairs costs more than scoring all, unless most are left out.
+            if self.shortlist and speech.speakers > 2 * self.shortlist:
+                training.memory = {"listed": listed, "unlisted": unlisted}
+        rivals, shares = self.compete(scores, listed)
 
         # Equation 8 weights an utterance by 1/T, and Equation 10 by 1/C.
         by_gradient = self.update == "gradient"
         scale = 1 / (speech.frames.lengths if by_gradient else speech.clips[speech.labels]).double()
-        own = kernels.accumulate(speech.frames, form, speech.labels, scale)
-        competing = kernels.accumulate(speech.frames, form, rivals, shares * scale.unsqueeze(1))
+        align = partial(
+            kernels.accumulate, speech.frames, form, order=1 if self.update == "means" else 2
+        )
+        own, competing = align(speech.labels, scale), align(rivals, shares * scale.unsqueeze(1))
         if by_gradient:
             rates = self.rate * (1 - index / self.iterations) / speech.clips
             training.model = ascend(mixtures, gradient(mixtures, own, competing), rates, floor)
         else:
             training.model = self.reestimate(mixtures, own, competing, floor)
-        distance = (distances / speech.frames.lengths).sum()
+
+        # Equation 6.
+        crowd = torch.logaddexp((self.eta * scores[:, 1:]).logsumexp(1), unlisted)
+        distances = scores[:, 0] - (crowd - math.log(speech.speakers - 1)) / self.eta
+        distance, right = (distances / speech.frames.lengths).sum(), scores.argmax(1) == 0
         return {"distance": distance, "training_accuracy": right.float().mean()}
 
-    def compete(self, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """From log likelihoods `(utterances, speakers)`, each utterance's competitors and their Π.
+    def nearest(self, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From log likelihoods `(utterances, speakers)`, each one's speaker and nearest rivals.
 
-        Also gives Equation 4 before its division by T, and whether the utterance is identified.
+        Gives their log likelihoods, their numbers, and log Σ P^η over everyone else.
         """
-        own, count = scores.gather(1, labels.unsqueeze(1)), scores.shape[1] - 1
-        others = scores.scatter(1, labels.unsqueeze(1), -torch.inf)
-        crowd = ((self.eta * others).logsumexp(1) - math.log(count)) / self.eta
-        best, rivals = others.topk(1 if self.rule == "top" else min(self.competitors, count))
+        count = min(1 + (self.shortlist or self.competitors), scores.shape[1])
+        listed = scores.scatter(1, labels.unsqueeze(1), torch.inf).topk(count).indices
+        unlisted = (self.eta * scores).scatter_(1, listed, -torch.inf).logsumexp(1)
+        return scores.gather(1, listed), listed, unlisted
+
+    def compete(self, scores: Tensor, listed: Tensor) -> tuple[Tensor, Tensor]:
+        """Each utterance's competitors by Equation 11 or 12, and their Π."""
+        count = 1 if self.rule == "top" else min(self.competitors, listed.shape[1] - 1)
+        best, places = scores[:, 1:].topk(count)
         logits = self.eta * best
         if self.rule == "threshold":
-            logits = logits.masked_fill(best - own <= self.threshold, -torch.inf)
-        return rivals, logits.softmax(1).nan_to_num(), own[:, 0] - crowd, own[:, 0] > best[:, 0]
+            logits = logits.masked_fill(best - scores[:, :1] <= self.threshold, -torch.inf)
+        return listed.gather(1, 1 + places), logits.softmax(1).nan_to_num()
 
     def reestimate(
         self, mixtures: Mixtures, own: Statistics, competing: Statistics, floor: Tensor
@@ -108,18 +133,19 @@ class MMD(Stage):
         kept = (cap * own.counts / competing.counts.clamp_min(LEAST_COUNT**2)).clamp_max(1)
         prior = self.smoothing * weight * own.counts
         means = (mixtures.means - mixtures.origin).double()
-        earlier = torch.ones_like(means[..., :1]), means, means**2 + mixtures.variances
 
-        def combine(own: Tensor, competing: Tensor, earlier: Tensor) -> Tensor:
-            own, competing = own.view_as(earlier), competing.view_as(earlier)
+        def net(own: Tensor, competing: Tensor, earlier: Tensor) -> Tensor:
             return weight * own - kept.unsqueeze(-1) * competing + prior.unsqueeze(-1) * earlier
 
-        counts, sums, squares = map(combine, own[1:], competing[1:], earlier)
-        net = Statistics(own.totals, counts.squeeze(-1), sums, squares)
-        fitted, _ = maximise(net, mixtures.means, mixtures.origin, floor)
-        if self.update == "all":
-            return fitted
-        return Mixtures(mixtures.weights, fitted.means, mixtures.variances, mixtures.origin)
+        counts = weight * own.counts - kept * competing.counts + prior
+        statistics = own._replace(counts=counts, sums=net(own.sums, competing.sums, means))
+        if self.update == "means":
+            moved = fitted_means(statistics, mixtures.means, mixtures.origin)
+            return Mixtures(mixtures.weights, moved, mixtures.variances, mixtures.origin)
+        squares = net(own.squares, competing.squares, means**2 + mixtures.variances)
+        return maximise(
+            statistics._replace(squares=squares), mixtures.means, mixtures.origin, floor
+        )[0]
 
 
 def gradient(

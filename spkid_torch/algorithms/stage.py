@@ -21,7 +21,7 @@ M = TypeVar("M", bound=SpeakerModel)
 
 @dataclass
 class Training:
-    """All that steps read and change. `model` and `choices` are enough to resume from."""
+    """All that steps read and change. The last three fields are enough to resume from."""
 
     speech: Labelled
     seed: int = 0
@@ -31,6 +31,8 @@ class Training:
     model: SpeakerModel | None = None
     choices: dict[str, Tensor] = field(default_factory=dict)
     """What stages chose on validation speech, for the fit on all speech that follows."""
+    memory: dict[str, Tensor] = field(default_factory=dict)
+    """What a stage's first step leaves for its later ones."""
 
     def current(self, kind: type[M]) -> M:
         if not isinstance(self.model, kind):

@@ -1,6 +1,7 @@
 """MFCCs for a batch of clips of unequal length, as HTK computes them."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,10 @@ from spkid_torch.features.settings import FeatureSettings
 from spkid_torch.frames import Frames, offsets_of, ranges
 
 _FULL_SCALE = 32768  # HTK floors a filter's output at 1, for samples at 16-bit scale.
-_TILE_SAMPLES = {"cpu": 1 << 18, "cuda": 1 << 26}  # A CPU's spectra stay in its cache.
+_TILE_SAMPLES = {"cpu": 1 << 19, "cuda": 1 << 26}  # A CPU's spectra stay in its cache.
+_TILES_A_GROUP = 3
+_BANDS = 4
+_REACH = 2  # The frames on each side that a derivative is taken over.
 
 
 class MFCC(nn.Module):
@@ -29,42 +33,62 @@ class MFCC(nn.Module):
         self.register_buffer("window", window, persistent=False)
         self.register_buffer("filters", mel_filters(settings), persistent=False)
         self.register_buffer("cosines", liftered_dct(settings), persistent=False)
+        self._bands = bands_of(self.filters)
 
     def forward(self, waveforms: Sequence[Tensor] | Tensor) -> Frames:
         """Each waveform is `(samples,)`: floats at full scale 1, at the settings' sample rate."""
-        settings, device = self.settings, self.window.device
-        length, hop = settings.frame_samples, settings.hop_samples
-        for index, waveform in enumerate(waveforms):
+        length, hop = self.settings.frame_samples, self.settings.hop_samples
+        for number, waveform in enumerate(waveforms):
             if waveform.ndim != 1 or len(waveform) < length:
                 shape = tuple(waveform.shape)
-                raise AudioError(f"waveform {index}: is {shape}, not ({length} or more,)")
+                raise AudioError(f"waveform {number}: is {shape}, not ({length} or more,)")
+        samples = torch.tensor([len(each) for each in waveforms], dtype=torch.long)
+        offsets = offsets_of((samples - length) // hop + 1)
+        values = self.window.new_empty(int(offsets[-1]), self.settings.dim)
+        # A group of clips at a time, whose working memory is used again rather than mapped anew.
+        groups = samples.cumsum(0) // (_TILES_A_GROUP * _TILE_SAMPLES[values.device.type])
+        for first, last in pairwise(offsets_of(groups.unique(return_counts=True)[1]).tolist()):
+            out = values[offsets[first] : offsets[last]]
+            self._features(waveforms[first:last], samples[first:last].to(out.device), out)
+        return Frames(values, offsets.to(values.device))
+
+    def _features(self, waveforms: Sequence[Tensor] | Tensor, samples: Tensor, out: Tensor) -> None:
+        settings, device = self.settings, out.device
+        length, hop = settings.frame_samples, settings.hop_samples
+        counts, firsts = (samples - length) // hop + 1, offsets_of((samples + hop - 1) // hop)
 
         # With every clip starting on a hop, all frames are one strided view of one signal.
         # The few frames that straddle two clips are computed and dropped.
         gap = waveforms[0].new_zeros(hop)
         signal = torch.cat([part for each in waveforms for part in (each, gap[: -len(each) % hop])])
-        samples = torch.tensor([len(each) for each in waveforms], device=device)
-        counts = (samples - length) // hop + 1
-        clip, position = ranges(counts)
-        kept = offsets_of((samples + hop - 1) // hop)[clip] + position
-        cepstra = self._cepstra(signal.detach().to(device, torch.float32)).index_select(0, kept)
+        cepstra = self._cepstra(signal.detach().to(device, torch.float32))
 
+        # Each clip's first and last frame are repeated, so derivatives need not mind its ends.
+        clip, place = ranges(counts + 2 * _REACH)
+        inside = (place - _REACH).clamp_min(0).minimum(counts[clip] - 1)
+        beyond = inside + _REACH - place
+        parts = [cepstra.index_select(0, firsts[clip] + inside)]
+        nearest = torch.arange(len(clip), device=device) + beyond
+        for order in range(settings.derivatives):
+            parts.append(slopes(parts[-1].index_select(0, nearest) if order else parts[-1]))
+        real = (beyond == 0).nonzero().squeeze(1)
         if settings.mean_removal or settings.energy:
-            means = torch.segment_reduce(cepstra.double(), "mean", lengths=counts, unsafe=True)
+            statics = parts[0].index_select(0, real).double()
+            means = torch.segment_reduce(statics, "mean", lengths=counts, unsafe=True)
             means[:, int(settings.energy) :] *= settings.mean_removal
-            cepstra -= means.float().index_select(0, clip)
-        parts = append_derivatives(cepstra, position, counts[clip], settings.derivatives)
-        return Frames(parts, offsets_of(counts))
+            parts[0] -= means.float().index_select(0, clip)
+        torch.index_select(torch.cat(parts, 1), 0, real, out=out)
 
     def _cepstra(self, signal: Tensor) -> Tensor:
         """`(samples,)` to `(frames, cepstra)`."""
         settings = self.settings
         length, hop = settings.frame_samples, settings.hop_samples
         count = (len(signal) - length) // hop + 1
-        tile = min(count, _TILE_SAMPLES[signal.device.type] // settings.fft_samples)
-        padded = signal.new_zeros(tile, settings.fft_samples)
-        energies = signal.new_empty(count, settings.filters)
-        for first in range(0, count, tile):
+        tiles = -(-count * settings.fft_samples // _TILE_SAMPLES[signal.device.type])
+        padded = signal.new_zeros(-(-count // tiles), settings.fft_samples)
+        energies = signal.new_empty(settings.filters, count)
+        first_weight = self.window[0] * (1 - settings.preemphasis)
+        for first in range(0, count, len(padded)):
             frames = padded[: count - first]
             part = signal[first * hop : (first + len(frames) - 1) * hop + length]
             emphasised = torch.sub(part[1:], part[:-1], alpha=settings.preemphasis)
@@ -72,19 +96,20 @@ class MFCC(nn.Module):
                 emphasised.unfold(0, length - 1, hop), self.window[1:], out=frames[:, 1:length]
             )
             # Pre-emphasis stays inside the frame, so its first sample is set against itself.
-            scale = self.window[0] * (1 - settings.preemphasis)
-            frames[:, 0] = part[::hop][: len(frames)] * scale
-            spectrum = torch.fft.rfft(frames)
-            bins = torch.view_as_real(spectrum).flatten(1).square_() if settings.power else None
-            out = energies[first : first + len(frames)]
-            torch.mm(spectrum.abs() if bins is None else bins, self.filters, out=out)
-        return energies.clamp_min_(1).log_() @ self.cosines
+            torch.mul(part[::hop][: len(frames)], first_weight, out=frames[:, 0])
+            squares = torch.view_as_real(torch.fft.rfft(frames)).square_()
+            # This is several times as fast as `abs`, which guards against overflow.
+            bins = squares.flatten(1) if settings.power else torch.add(*squares.unbind(2)).sqrt_()
+            for some, heard in self._bands:
+                out = energies[some, first : first + len(frames)]
+                torch.mm(self.filters[some, heard], bins[:, heard].T, out=out)
+        return energies.clamp_min_(1).log_().T @ self.cosines
 
 
 def mel_filters(settings: FeatureSettings) -> Tensor:
-    """Triangles on the mel scale, `(bins, filters)`.
+    """Triangles on the mel scale, `(filters, bins)`.
 
-    For power spectra each row stands twice, for a bin's squared real and imaginary parts.
+    For power spectra each column stands twice, for a bin's squared real and imaginary parts.
     """
     size, rate = settings.fft_samples, settings.sample_rate
     banks, _ = get_mel_banks(
@@ -99,7 +124,7 @@ def mel_filters(settings: FeatureSettings) -> Tensor:
         f"features.dim={settings.dim}: its {settings.filters} filters are finer than the spectrum"
         " of a frame; lower it or raise features.frame_seconds",
     )
-    return banks.repeat_interleave(2, 0) if settings.power else banks
+    return (banks.repeat_interleave(2, 0) if settings.power else banks).T.contiguous()
 
 
 def liftered_dct(settings: FeatureSettings) -> Tensor:
@@ -112,19 +137,23 @@ def liftered_dct(settings: FeatureSettings) -> Tensor:
     return cosines * (1 + settings.lifter / 2 * torch.sin(torch.pi * order / settings.lifter))
 
 
-def append_derivatives(cepstra: Tensor, position: Tensor, length: Tensor, count: int) -> Tensor:
-    """Append regressions over five frames, repeating each clip's first and last frame.
-
-    This is `torchaudio.functional.compute_deltas` for packed clips. `position` and `length`
-    give each frame's place in its clip, and that clip's number of frames.
-    """
-    here, later = torch.arange(len(cepstra), device=cepstra.device), length - 1 - position
-    spans = [(here + later.clamp_max(n), here - position.clamp_max(n)) for n in (1, 2)]
-    parts = [cepstra]
-    for _ in range(count):
-        near, far = (
-            parts[-1].index_select(0, ahead).sub_(parts[-1].index_select(0, behind))
-            for ahead, behind in spans
+def bands_of(filters: Tensor) -> list[tuple[slice, slice]]:
+    """Groups of filters, each with the bins that it hears. All the rest is zeros."""
+    bands = []
+    for group in torch.arange(len(filters)).chunk(_BANDS):
+        heard = filters[group].any(0).nonzero()
+        bands.append(
+            (slice(int(group[0]), int(group[-1]) + 1), slice(int(heard[0]), int(heard[-1]) + 1))
         )
-        parts.append(near.add_(far, alpha=2).div_(10))
-    return torch.cat(parts, 1)
+    return bands
+
+
+def slopes(tracks: Tensor) -> Tensor:
+    """Regressions over five frames, as `torchaudio.functional.compute_deltas` has them.
+
+    That pads, and convolves each track by itself. Here the first and last two rows are left unset.
+    """
+    result = torch.empty_like(tracks)
+    near = torch.sub(tracks[3:-1], tracks[1:-3], out=result[2:-2])
+    near.add_(tracks[4:], alpha=2).sub_(tracks[:-4], alpha=2).div_(10)
+    return result

@@ -20,6 +20,9 @@ if _FEATURES is None:
 WIDTH = 64 if "+avx512f" in _FEATURES else 24 if "+avx2" in _FEATURES else 16
 """Floats a row: as many as leave room in the registers for four rows of sums and an operand."""
 
+SQUARE = 16 if WIDTH == 64 else 8
+"""The side of the square that is transposed in registers."""
+
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
 
@@ -63,12 +66,25 @@ def _operation(emit: Callable[..., Any], result: Any = _lanes) -> Any:
     return intrinsic(typed)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    kind = signature.args[0]
-    array = context.make_array(kind)(context, builder, arguments[0])
-    index = [context.cast(builder, arguments[i], signature.args[i], types.intp) for i in (1, 2)]
-    element = cgutils.get_item_pointer(context, builder, kind, array, index)
-    return builder.bitcast(element, _FLOATS.as_pointer())
+def _address(
+    context: Any,
+    builder: Any,
+    signature: Any,
+    arguments: Any,
+    at: int = 0,
+    down: int = 0,
+    floats: Any = _FLOATS,
+) -> Any:
+    """Of the `matrix, row, column` that are the arguments from `at`, `down` rows further."""
+    kind, *kinds = signature.args[at : at + 3]
+    array = context.make_array(kind)(context, builder, arguments[at])
+    row, column = (
+        context.cast(builder, arguments[at + 1 + i], kinds[i], types.intp) for i in (0, 1)
+    )
+    element = cgutils.get_item_pointer(
+        context, builder, kind, array, [builder.add(row, row.type(down)), column]
+    )
+    return builder.bitcast(element, floats.as_pointer())
 
 
 @intrinsic
@@ -89,6 +105,32 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
         builder.store(arguments[3], _address(context, builder, signature, arguments), align=4)
 
     return types.void(matrix, row, column, value), generate
+
+
+@intrinsic
+def transpose(
+    _: Any, source: Any, row: Any, column: Any, target: Any, to_row: Any, to_column: Any
+) -> Any:
+    """Copy a `SQUARE` from one matrix into another, transposed and unchecked."""
+    floats, half = ir.VectorType(ir.FloatType(), SQUARE), SQUARE // 2
+    zipped = [i // 2 + i % 2 * SQUARE for i in range(2 * SQUARE)]
+    masks = [ir.VectorType(ir.IntType(32), SQUARE)(zipped[at : at + SQUARE]) for at in (0, SQUARE)]
+
+    def generate(context: Any, builder: Any, *call: Any) -> None:
+        rows = [
+            builder.load(_address(context, builder, *call, 0, i, floats), align=4)
+            for i in range(SQUARE)
+        ]
+        for _ in range(half.bit_length()):  # So many perfect shuffles are a transposition.
+            rows = [
+                builder.shuffle_vector(rows[i], rows[i + half], m)
+                for i in range(half)
+                for m in masks
+            ]
+        for i, each in enumerate(rows):
+            builder.store(each, _address(context, builder, *call, 3, i, floats), align=4)
+
+    return types.void(source, row, column, target, to_row, to_column), generate
 
 
 def _integers(value: int) -> Any:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from spkid_torch.kernels.form import Form
 from spkid_torch.kernels.lanes import (
+    SQUARE,
     WIDTH,
     Lanes,
     exp,
@@ -23,6 +24,7 @@ from spkid_torch.kernels.lanes import (
     repeat,
     store,
     total,
+    transpose,
 )
 
 Array = np.ndarray
@@ -88,13 +90,40 @@ def _scratch(rows: int, columns: int) -> Array:
     return memory[skip : skip + rows * columns].reshape(rows, columns)
 
 
-@njit(forceinline=True)
-def _fill(tile: Array, values: Array, first: int, count: int, origin: Array, shared: Array) -> Any:
-    """Transpose frames into the rows `[x, x²]` of `tile`, and give their shared score."""
+@njit
+def _buffers(origin: Array, size: int) -> Any:
+    """`powers`, `tile`, `scores`, the padded origin and the lanes' numbers, for one worker."""
     dim = len(origin)
-    for t in range(np.uint64(count)):
-        for i in range(np.uint64(dim)):
-            tile[i, t] = values[np.uint64(first) + t, i] - origin[i]
+    columns = (2 * dim // WIDTH + 2) * WIDTH
+    powers, centre = _scratch(WIDTH, columns), _scratch(1, columns)
+    for t in range(WIDTH):
+        powers[t, 0] = 1
+    for i in range(dim):
+        centre[0, i] = origin[i]
+    lanes = np.arange(WIDTH).astype(np.float32).reshape(1, WIDTH)
+    return powers, _scratch(2 * dim + SQUARE, WIDTH), _scratch(size, WIDTH), centre, lanes
+
+
+@njit(forceinline=True)
+def _fill(
+    powers: Array, tile: Array, values: Array, first: int, count: int, centre: Array, shared: Array
+) -> Any:
+    """Write frames as rows `[1, x]` of `powers` and columns `[x, x²]` of `tile`.
+
+    Gives their shared score. A row of lanes runs on into the next frames, and what it takes from
+    there lands in columns that are never used. Only at the end of `values` would that be unsafe.
+    """
+    dim = len(shared)
+    safe = min(count, max(len(values) - first - (WIDTH + dim - 1) // dim, 0))
+    for t in range(safe):
+        for at in range(0, dim, WIDTH):
+            store(powers, t, 1 + at, load(values, first + t, at) - load(centre, 0, at))
+    for t in range(safe, count):
+        for i in range(dim):
+            powers[t, 1 + i] = values[first + t, i] - centre[0, i]
+    for t in range(0, count, SQUARE):
+        for i in range(0, dim, SQUARE):
+            transpose(powers, t, 1 + i, tile, i, t)
     common = repeat(0.0)
     for i in range(dim):
         square = load(tile, i, 0) * load(tile, i, 0)
@@ -193,14 +222,13 @@ def _score_share(
     worker: Any,
 ) -> None:
     speakers, size = bias.shape
-    tile, scores = _scratch(2 * len(origin), WIDTH), _scratch(size, WIDTH)
+    powers, tile, scores, centre, lanes = _buffers(origin, size)
     best = _scratch(speakers, WIDTH)
-    lanes = np.arange(WIDTH).astype(np.float32).reshape(1, WIDTH)
     worker = np.int64(worker)
     utterance, spare = firsts[worker], len(offsets) - 1 + worker
     for first in range(edges[worker], edges[worker + 1], WIDTH):
         count = min(WIDTH, edges[worker + 1] - first)
-        common = _fill(tile, values, first, count, origin, shared)
+        common = _fill(powers, tile, values, first, count, centre, shared)
         for k in range(speakers):
             store(best, k, 0, _speaker(weights[k], bias[k], soft, tile, scores)[0] + common)
         begin = 0
@@ -230,58 +258,63 @@ def _accumulate(
     moments: Array,
 ) -> None:
     for worker in prange(len(edges) - 1):
-        for run in range(edges[worker], edges[worker + 1]):
-            frames, k = values[starts[run] : starts[run] + lengths[run]], speakers[run]
-            totals[run] = _run(weights[k], bias[k], origin, shared, soft, frames, moments[run])
+        _accumulate_share(
+            weights,
+            bias,
+            origin,
+            shared,
+            soft,
+            values,
+            starts,
+            lengths,
+            speakers,
+            edges,
+            totals,
+            moments,
+            worker,
+        )
 
 
 @njit
-def _run(
+def _accumulate_share(
     weights: Array,
     bias: Array,
     origin: Array,
     shared: Array,
     soft: bool,
-    frames: Array,
+    values: Array,
+    starts: Array,
+    lengths: Array,
+    speakers: Array,
+    edges: Array,
+    totals: Array,
     moments: Array,
-) -> float:
-    """Align frames to one speaker: fill `moments`, and give the summed score."""
-    dim, (size, width) = len(origin), moments.shape
-    columns = -(-width // WIDTH) * WIDTH
-    tile, scores = _scratch(2 * dim, WIDTH), _scratch(len(bias), WIDTH)
-    powers, sums = _scratch(WIDTH, columns), _scratch(size, columns)
-    lanes = np.arange(WIDTH).astype(np.float32).reshape(1, WIDTH)
-    summed = 0.0
-    for first in range(0, len(frames), WIDTH):
-        count = min(WIDTH, len(frames) - first)
-        common = _fill(tile, frames, first, count, origin, shared)
-        best, mass = _speaker(weights, bias, soft, tile, scores)
-        summed += _sum_of_first(count, best + common, load(lanes, 0, 0))
-        if size:
-            _powers(powers, frames, first, count, origin, width)
-            if soft:
-                _add_soft(sums, scores, size, mass, powers, count)
-            else:
-                _add_hard(sums, scores, size, best, powers, count)
-    for j in range(size):
-        for i in range(width):
-            moments[j, i] = sums[j, i]
-    return summed
-
-
-@njit(forceinline=True)
-def _powers(
-    powers: Array, frames: Array, first: int, count: int, origin: Array, width: int
+    worker: Any,
 ) -> None:
-    """Write a row `[1, x]` or `[1, x, x²]` for each frame."""
-    dim, one = np.uint64(len(origin)), np.uint64(1)
-    for t in range(np.uint64(count)):
-        powers[t, 0] = 1
-        for i in range(dim):
-            powers[t, one + i] = frames[np.uint64(first) + t, i] - origin[i]
-        if width > 1 + len(origin):
-            for i in range(dim):
-                powers[t, one + dim + i] = powers[t, one + i] * powers[t, one + i]
+    dim, (_, size, width) = len(origin), moments.shape
+    powers, tile, scores, centre, lanes = _buffers(origin, bias.shape[1])
+    sums = _scratch(size, -(-width // WIDTH) * WIDTH)
+    for run in range(edges[worker], edges[np.int64(worker) + 1]):
+        k, end, summed = speakers[run], starts[run] + lengths[run], 0.0
+        for first in range(starts[run], end, WIDTH):
+            count = min(WIDTH, end - first)
+            common = _fill(powers, tile, values, first, count, centre, shared)
+            best, mass = _speaker(weights[k], bias[k], soft, tile, scores)
+            summed += _sum_of_first(count, best + common, load(lanes, 0, 0))
+            if width > 1 + dim:
+                for t in range(0, count, SQUARE):
+                    for i in range(0, dim, SQUARE):
+                        transpose(tile, dim + i, t, powers, t, 1 + dim + i)
+            if size and soft:
+                _add_soft(sums, scores, size, mass, powers, count)
+            elif size:
+                _add_hard(sums, scores, size, best, powers, count)
+        totals[run] = summed
+        for j in range(np.uint64(size)):
+            for i in range(np.uint64(width)):
+                moments[run, j, i] = sums[j, i]
+            for at in range(0, sums.shape[1], WIDTH):
+                store(sums, j, at, repeat(0.0))
 
 
 @njit(forceinline=True)

@@ -73,6 +73,7 @@ class RecipeModule(L.LightningModule):
         step, progress = self.plan[position], self.progress
         training = self.phases[step.phase]
         training.model, training.choices = progress.model, progress.choices
+        training.memory = {k: v.to(self.device) for k, v in progress.memory.items()}
         if step.place or not step.number:
             shares = not step.place and self.task.stages[0].shared
             self.shared_start = self._load(*self.start_of(step.phase)) if shares else None
@@ -87,6 +88,7 @@ class RecipeModule(L.LightningModule):
             if step.ends_stage or step.number % -(-step.total // _VALIDATIONS_A_STAGE) == 0:
                 report |= training.validate()
         progress.model, progress.done = training.model, position + 1
+        progress.memory = {} if step.ends_stage else training.memory
         return report
 
     def start_of(self, phase: str) -> tuple[Path, str]:

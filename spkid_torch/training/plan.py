@@ -45,6 +45,7 @@ class Progress:
     done: int = 0
     model: SpeakerModel | None = None
     choices: dict[str, Tensor] = field(default_factory=dict)
+    memory: dict[str, Tensor] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     curves: list[dict[str, float]] = field(default_factory=list)
     """What each step of the present stage reported."""
