@@ -56,8 +56,9 @@ def enrol(
             f"little speech for {some([f'{s.name} ({s.seconds:.1f} s)' for s in little])};"
             f" enrol at least {ENOUGH_SECONDS} s, and best 20 s or more from several days"
         )
-    outcome.warnings += _lookalikes(model, intake.probes, speakers)
-    return _changed(stored, model, speakers, outcome.warnings), outcome
+    stored = _changed(stored, model, speakers, outcome.warnings).reconciled()
+    outcome.warnings += _lookalikes(stored.model, intake.probes, speakers)
+    return stored, outcome
 
 
 def remove(stored: Stored, speaker: int) -> tuple[Stored, list[str]]:
@@ -72,7 +73,8 @@ def remove(stored: Stored, speaker: int) -> tuple[Stored, list[str]]:
             " models were trained on their speech; train again without it to be rid of that too"
         )
     speakers = [each for each in stored.speakers if each.name != name]
-    return _changed(stored, model.without(speaker), speakers, notes), notes
+    stored = _changed(stored, model.without(speaker), speakers, notes)
+    return replace(stored, cohort=[each for each in stored.cohort if each != name]), notes
 
 
 def _changed(

@@ -80,9 +80,9 @@ class Identifier:
 
     @classmethod
     def create(
-        cls, base: Location | int = 16000, device: Device = None, channel: int | None = None
+        cls, base: Location = background.SHIPPED, device: Device = None, channel: int | None = None
     ) -> Self:
-        """Nobody enrolled, on the shipped background of this sample rate or on another model's."""
+        """Nobody enrolled, on the shipped background or on that of any supervector model."""
         return cls(background.load(base), device, channel)
 
     def save(self, path: Location) -> None:
@@ -93,7 +93,7 @@ class Identifier:
     def editing(
         cls,
         path: Location,
-        base: Location | int | None = None,
+        base: Location | None = None,
         device: Device = None,
         channel: int | None = None,
     ) -> Iterator[Self]:

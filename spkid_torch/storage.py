@@ -4,8 +4,8 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 import safetensors.torch
 import torch
@@ -17,6 +17,7 @@ from spkid_torch.evaluation.calibration import Calibration
 from spkid_torch.features import FeatureSettings
 from spkid_torch.files import atomic
 from spkid_torch.models import KINDS, SpeakerModel
+from spkid_torch.models.supervectors import NOBODY, Supervectors
 from spkid_torch.settings import build
 
 FORMAT_VERSION = 1
@@ -39,8 +40,10 @@ class Stored:
     features: FeatureSettings
     recipe: Mapping[str, Any]
     """The `model` config, with what its stages chose filled in."""
-    background: list[str]
+    background: list[str] = field(default_factory=list)
     """The speakers whose speech shaped parameters other than their own."""
+    cohort: list[str] = field(default_factory=list)
+    """Whose each of a supervector model's cohort vectors is, enrolled or not."""
     synthetic: bool = False
     narrowband: bool = False
     """Whether most training clips held only the telephone band, despite the sample rate."""
@@ -50,6 +53,15 @@ class Stored:
     @property
     def names(self) -> list[str]:
         return [speaker.name for speaker in self.speakers]
+
+    def reconciled(self) -> Self:
+        """The same, with cohort vectors owned by the enrolled speakers of their names."""
+        if not isinstance(self.model, Supervectors):
+            return self
+        numbers = {name: number for number, name in enumerate(self.names)}
+        owners = self.model.owners.new_tensor([numbers.get(name, NOBODY) for name in self.cohort])
+        same = owners.equal(self.model.owners)
+        return self if same else replace(self, model=self.model.changed(owners=owners))
 
 
 def save(stored: Stored, path: str | os.PathLike[str]) -> None:

@@ -1,5 +1,5 @@
 # @package _global_
-# The backgrounds in spkid_torch/background, whose NOTICE has the commands.
+# The background in spkid_torch/background, whose NOTICE has the commands.
 defaults:
   - override /data: folder
   - override /model: supervector

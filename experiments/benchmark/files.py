@@ -44,9 +44,7 @@ def identify(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
         run([LBG(), EM()], Training(s))
         for s in (speech, Labelled(features(training), speech.labels))
     )
-    identifier = Identifier(
-        Stored(model, [Speaker(n, 0, []) for n in names], settings, {}, []), "cpu"
-    )
+    identifier = Identifier(Stored(model, [Speaker(n, 0, []) for n in names], settings, {}), "cpu")
     mixtures = as_sklearn(other)
     peers = {
         f"librosa and scikit-learn by {n}": lambda clips, n=n: [

@@ -34,7 +34,7 @@ class Background(Stage):
     """
 
     name = "background"
-    takes_background = True
+    pools_speakers = True
 
     cepstra: Sequence[float] = (0.5, 0.75, 1.0)
     """Each stream's fraction of the frames' first half, counted from the lowest cepstrum."""
@@ -67,9 +67,9 @@ class Background(Stage):
         return 1 + (self.size - 1).bit_length()
 
     def step(self, training: Training, index: int) -> Report:
-        speech, unfitted = training.speech, self._unfitted(training.speech.frames)
-        start = self._usable(training.start, unfitted)
-        first = start or Supervectors.bare(unfitted)
+        speech, given = training.speech, training.start
+        start = given.emptied() if isinstance(given, Supervectors) and self.fits(given) else None
+        first = start or Supervectors.bare(self._unfitted(speech.frames.dim, speech.frames.device))
         model = training.current(Supervectors) if index else first
         size = min(2**index, self.size, _COMPONENTS_A_SPEAKER * speech.speakers)
         iterations = self.split_iterations * (1 + (index == self.steps(speech) - 1))
@@ -90,22 +90,22 @@ class Background(Stage):
         training.model = model.changed(**streams._asdict()) if start else Supervectors.bare(streams)
         return {"likelihood": torch.stack(likelihoods).mean()}
 
-    def _usable(self, start: SpeakerModel | None, streams: Streams) -> Supervectors | None:
+    def fits(self, start: SpeakerModel) -> bool:
+        """Whether a background has these streams and this size."""
         if not isinstance(start, Supervectors) or len(start.means) != self.size:
-            return None
-        start = start.emptied().to(streams.means.device)
-        same = start.columns.equal(streams.columns) and start.removal.equal(streams.removal)
-        return start if same else None
+            return False
+        streams = self._unfitted(start.columns.shape[1], start.means.device)
+        return start.columns.equal(streams.columns) and start.removal.equal(streams.removal)
 
-    def _unfitted(self, frames: Frames) -> Streams:
-        require(frames.dim % 2 == 0, f"features.dim={frames.dim}: must hold cepstra and deltas")
-        tensor, half = frames.values.new_tensor, frames.dim // 2
-        order = torch.arange(half, device=frames.device)
-        shares = tensor([self.cepstra, self.deltas]).T
-        columns = (order < half * shares.unsqueeze(2)).flatten(1)
-        ones = frames.values.new_ones(1, int(columns.sum()))
-        weights = frames.values.new_ones(len(columns), 1)
-        return Streams(columns, tensor(self.removal), weights, 0 * ones, ones)
+    def _unfitted(self, dim: int, device: torch.device) -> Streams:
+        require(dim % 2 == 0, f"features.dim={dim}: must hold cepstra and deltas")
+        fractions = [self.cepstra, self.deltas, self.removal]
+        shares, removal = torch.tensor(fractions, dtype=torch.float32, device=device).split(2)
+        columns = (torch.arange(dim // 2, device=device) < dim // 2 * shares.T[..., None]).flatten(
+            1
+        )
+        ones = shares.new_ones(1, int(columns.sum()))
+        return Streams(columns, removal[0], shares.new_ones(len(columns), 1), 0 * ones, ones)
 
 
 def split(mixture: Mixtures, size: int, generator: torch.Generator) -> Mixtures:

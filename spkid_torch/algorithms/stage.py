@@ -63,8 +63,8 @@ class Stage(ABC):
     """Whether it fits each speaker against the others, so that none can be added later."""
     shared: ClassVar[bool] = False
     """Whether, as a first stage, it ignores the seed, so that a sweep's jobs can share it."""
-    takes_background: ClassVar[bool] = False
-    """Whether it builds on `Training.start`, and fits parameters that all speakers share."""
+    pools_speakers: ClassVar[bool] = False
+    """Whether it fits parameters that all speakers share."""
 
     @property
     def chooses(self) -> bool:

@@ -16,7 +16,6 @@ from spkid_torch.evaluation.runs import SYNTHETIC
 @click.argument("audio", nargs=-1, required=True)
 @click.option("--name", help="Whose the recordings are.")
 @click.option("--background", metavar="FILE", help="Build a new MODEL on this supervector model.")
-@click.option("--telephone", is_flag=True, help="Build a new MODEL for 8 kHz audio.")
 @common.false_accept
 @common.channel
 @common.device
@@ -25,7 +24,6 @@ def enroll(
     audio: tuple[str, ...],
     name: str | None,
     background: str | None,
-    telephone: bool,
     false_accept: float | None,
     channel: int | None,
     device: str | None,
@@ -35,14 +33,13 @@ def enroll(
     AUDIO is a folder with a folder a speaker, or a manifest, whose training rows are taken.
     With --name, it is that speaker's files and folders.
     """
-    from spkid_torch.background import shares_background
+    from spkid_torch.background import SHIPPED, is_under
 
-    if background and telephone:
-        raise click.UsageError("give --background or --telephone, not both")
-    base = background or (8000 if telephone else 16000)
-    with spkid_torch.Identifier.editing(model, base, device, channel) as identifier:
+    with spkid_torch.Identifier.editing(
+        model, background or SHIPPED, device, channel
+    ) as identifier:
         require(
-            not (background or telephone) or shares_background(identifier.stored, base),
+            not background or is_under(identifier.stored, background),
             f"{model}: exists, on another background; enrol into a new file",
         )
         if name is None:

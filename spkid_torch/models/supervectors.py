@@ -79,6 +79,7 @@ class Supervectors(SpeakerModel):
     def __init__(self, **buffers: Tensor) -> None:
         super().__init__(**buffers)
         self._kept: _Prepared | None = None
+        self.register_load_state_dict_post_hook(_forget_prepared)
 
     @classmethod
     def bare(cls, streams: Streams) -> Self:
@@ -196,3 +197,7 @@ class Supervectors(SpeakerModel):
         outside = bool((self.owners == NOBODY).all())
         usual = _OVER_COHORT / max(len(cohort), 1) + _BOTH_OUTSIDE * outside
         return _Prepared(nuisances, cohort, voices, norm, Strangers.among(scores, usual))
+
+
+def _forget_prepared(model: Supervectors, _: object) -> None:
+    model._kept = None

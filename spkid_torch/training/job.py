@@ -3,20 +3,22 @@
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from spkid_torch import background, kernels, storage
-from spkid_torch.algorithms.recipe import stages_of
+from spkid_torch.algorithms.recipe import Recipe, stages_of
 from spkid_torch.data.cache import key_of
 from spkid_torch.data.clips import as_path
 from spkid_torch.data.extraction import Extractor
 from spkid_torch.devices import chosen_device
 from spkid_torch.errors import SpkidError, require
 from spkid_torch.features import MFCC, FeatureSettings
+from spkid_torch.models import SpeakerModel
+from spkid_torch.models.supervectors import NOBODY, Supervectors
 from spkid_torch.settings import build
 from spkid_torch.training import results
 from spkid_torch.training.corpus import Corpus, listed_clips
@@ -97,16 +99,8 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         raise SpkidError(f"{folder}: another run is writing there; give each its own folder")
 
     choices = {name: round(float(value), 6) for name, value in progress.choices.items()}
-    shaping = any(stage.discriminative or stage.takes_background for stage in stages)
-    stored = storage.Stored(
-        progress.model.to(device),
-        corpus.speakers(),
-        features,
-        {**config["model"], **choices},
-        [*(start.background if start else []), *(corpus.names if shaping else [])],
-        synthetic=".synthetic." in config["data"]["_target_"],
-        narrowband=corpus.narrowband,
-    )
+    stored = _stored(progress.model.to(device), corpus, {**config["model"], **choices}, start)
+    stored = replace(stored, synthetic=".synthetic." in config["data"]["_target_"])
     facts = {
         "validation_accuracy": progress.validation_accuracy if options.rehearse else None,
         "choices": choices,
@@ -119,3 +113,22 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         metrics = results.finish(folder, config, corpus, stored, facts, board(folder))
     task.checkpoint.unlink()
     return metrics
+
+
+def _stored(
+    model: SpeakerModel, corpus: Corpus, recipe: Recipe, start: storage.Stored | None
+) -> storage.Stored:
+    shaping = any(stage.discriminative or stage.pools_speakers for stage in stages_of(recipe))
+    shapers, cohort = corpus.names if shaping else [], []
+    if isinstance(model, Supervectors):  # The training speakers come first, and then the start's.
+        cohort = [corpus.names[owner] for owner in model.owners.tolist() if owner != NOBODY]
+        cohort = (cohort + (start.cohort if start else []))[: len(model.owners)]
+    return storage.Stored(
+        model,
+        corpus.speakers(),
+        corpus.extractor.mfcc.settings,
+        recipe,
+        sorted({*shapers, *(start.background if start else [])}),
+        cohort,
+        narrowband=corpus.narrowband,
+    ).reconciled()
