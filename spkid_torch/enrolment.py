@@ -19,8 +19,8 @@ from spkid_torch.models import FrameModel, SpeakerModel
 from spkid_torch.models.supervectors import Supervectors
 from spkid_torch.storage import Speaker, Stored
 
-ENOUGH_SECONDS = 8
-
+_ENOUGH_SECONDS = 8
+_ENOUGH_SPEAKERS = 3
 _ALIKE = 0.005  # A voice sounds like another if fewer strangers than this come as close.
 _PROBE_FRAMES = 600
 _FRAMES_AT_ONCE = 1 << 19
@@ -50,11 +50,16 @@ def enrol(
         _refuse_if_discriminative(stored)
         model = _with_trained(stored, list(intake.batches(clips)), intake.speakers)
     outcome, speakers = intake.outcome, intake.speakers
-    little = [s for s in speakers if s.name in outcome.added and s.seconds < ENOUGH_SECONDS]
+    little = [s for s in speakers if s.name in outcome.added and s.seconds < _ENOUGH_SECONDS]
     if little:
         outcome.warnings.append(
             f"little speech for {some([f'{s.name} ({s.seconds:.1f} s)' for s in little])};"
-            f" enrol at least {ENOUGH_SECONDS} s, and best 20 s or more from several days"
+            f" enrol at least {_ENOUGH_SECONDS} s, and best 20 s or more from several days"
+        )
+    if len(speakers) < _ENOUGH_SPEAKERS and outcome.added and not stored.calibration:
+        outcome.warnings.append(
+            "with so few enrolled, a stranger on the same microphone can pass for one of them;"
+            " enrol more people from it, or calibrate on strangers recorded with it"
         )
     stored = _changed(stored, model, speakers, outcome.warnings).reconciled()
     outcome.warnings += _lookalikes(stored.model, intake.probes, speakers)

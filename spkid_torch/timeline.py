@@ -1,6 +1,6 @@
 """Who speaks when: short windows find the changes of speaker, and whole turns are then named."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -15,11 +15,11 @@ LONGEST_PAUSE = 0.6
 """Seconds of quiet that belong to a turn. The rest of a pause belongs to nobody."""
 
 # In blocks of 10 ms.
-_WINDOW = 150
-_STEP = 25
+_WINDOW, _STEP = 100, 25
+_FINE_WINDOW, _FINE_STEP, _REACH = 30, 5, 40
 _SHORTEST = 30
 
-_CHANGE_COST = 1.5  # In units of the median lead of a window's best speaker over the next.
+_CHANGE_COST = 1.2  # In units of the median lead of a window's best speaker over the next.
 _WINDOWS_AT_ONCE = 256
 
 
@@ -46,15 +46,29 @@ def turns(
         firsts = range(0, len(spans), _WINDOWS_AT_ONCE)
         return torch.cat([score(waveforms[at : at + _WINDOWS_AT_ONCE]).cpu() for at in firsts])
 
-    centres = range(min(_STEP // 2, len(blocks) - 1), len(blocks), _STEP)
-    windows = scores([(max(at - _WINDOW // 2, 0), at + _WINDOW // 2) for at in centres])
-    changes = np.flatnonzero(np.diff(best_path(windows.numpy()))) + 1
+    def around(centres: Iterable[int], window: int) -> np.ndarray:
+        inside = (min(max(at, 0), len(blocks) - 1) for at in centres)
+        return scores([(max(at - window // 2, 0), at + window // 2) for at in inside]).numpy()
+
+    windows = around(range(_STEP // 2, len(blocks), _STEP), _WINDOW)
+    speakers = windows.shape[1]
+    if speakers == 1:  # With nobody else, the rival is the recording's own mean score.
+        windows = np.concatenate([windows, np.full_like(windows, windows.mean())], 1)
+    path = best_path(windows)
+    changes = np.flatnonzero(np.diff(path)) + 1
+    places = changes * _STEP
+    if len(changes) and speakers > 1:
+        # Near each change, brief windows need only choose between its two speakers.
+        shifts = np.arange(-_REACH, _REACH + 1, _FINE_STEP)
+        near = around((places[:, None] + shifts[:-1] + _FINE_STEP // 2).ravel(), _FINE_WINDOW)
+        near, rows = near.reshape(len(changes), len(shifts) - 1, -1), np.arange(len(changes))
+        leads = near[rows, :, path[changes - 1]] - near[rows, :, path[changes]]
+        places += shifts[np.pad(leads, ((0, 0), (1, 0))).cumsum(1).argmax(1)]
     edges, pauses = [0], _pauses(speech.blocks)
-    for edge in (changes * _STEP).tolist():
+    for place in places.tolist():
         # A change that is found near a pause happened in it.
-        edge = int(
-            min(pauses[abs(pauses - edge) <= 2 * _STEP], key=lambda p: abs(p - edge), default=edge)
-        )
+        close = pauses[abs(pauses - place) <= _REACH]
+        edge = int(close[abs(close - place).argmin()]) if len(close) else place
         if min(edge - edges[-1], len(blocks) - edge) >= _SHORTEST:
             edges.append(edge)
     spans = list(pairwise([*edges, len(blocks)]))
@@ -68,9 +82,6 @@ def turns(
 
 def best_path(scores: np.ndarray) -> np.ndarray:
     """Viterbi over `(windows, speakers)`, where a change of speaker has a cost."""
-    if scores.shape[1] == 1:
-        # With nobody to compare with, the rival is the recording's own middling score.
-        scores = np.concatenate([scores, np.full_like(scores, scores.mean())], 1)
     second, first = np.partition(scores, -2)[:, -2:].T
     cost = _CHANGE_COST * np.median(first - second)
     totals, stayed = np.zeros(scores.shape[1]), np.empty(scores.shape, bool)

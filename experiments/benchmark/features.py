@@ -84,8 +84,8 @@ def _race(waveforms: list[np.ndarray], settings: FeatureSettings) -> Result:
         "kaldi-native-fbank": lambda clips: [by_kaldi(clip, settings) for clip in clips],
     }
     module = MFCC(settings)
-    ours, frames = timed(lambda: module(list(map(torch.from_numpy, waveforms))))
-    peer, theirs, features = fastest(peers, waveforms[:64], waveforms)
+    ours, frames = timed(lambda: module(list(map(torch.from_numpy, waveforms))), least=2)
+    peer, theirs, features = fastest(peers, waveforms, waveforms)
     # The libraries scale, pad and floor differently, so the tracks can only be alike.
     count = int(frames.lengths[0]) - 2
     pairs = zip(frames.values[:count].T, features[0][:count].T, strict=True)

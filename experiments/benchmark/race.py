@@ -34,7 +34,7 @@ def fastest(
         torch.set_num_threads(threads)
         time.sleep(0.05)  # Lets another library's idle threads stop spinning.
         with threadpool_limits(threads):
-            outcome = timed(lambda: peers[name](given), least=0.03 if given is pilot else 0.3)
+            outcome = timed(lambda: peers[name](given), least=0.5 if given is whole else 0.03)
         torch.set_num_threads(CORES)
         time.sleep(0.05)
         return outcome

@@ -14,8 +14,8 @@ from spkid_torch.frames import Frames, offsets_of, ranges
 
 _FULL_SCALE = 32768  # HTK floors a filter's output at 1, for samples at 16-bit scale.
 _TILE_SAMPLES = {"cpu": 1 << 19, "cuda": 1 << 26}  # A CPU's spectra stay in its cache.
-_TILES_A_GROUP = 3
-_BANDS = 4
+_TILES_A_GROUP = 5
+_FILTERS_A_BAND = 8
 _REACH = 2  # The frames on each side that a derivative is taken over.
 
 
@@ -73,8 +73,9 @@ class MFCC(nn.Module):
             parts.append(slopes(parts[-1].index_select(0, nearest) if order else parts[-1]))
         real = (beyond == 0).nonzero().squeeze(1)
         if settings.mean_removal or settings.energy:
-            statics = parts[0].index_select(0, real).double()
-            means = torch.segment_reduce(statics, "mean", lengths=counts, unsafe=True)
+            running = parts[0].index_select(0, real).T.cumsum(1, dtype=torch.float64)
+            sums = running[:, counts.cumsum(0) - 1].T
+            means = sums.diff(dim=0, prepend=0 * sums[:1]) / counts.unsqueeze(1)
             means[:, int(settings.energy) :] *= settings.mean_removal
             parts[0] -= means.float().index_select(0, clip)
         torch.index_select(torch.cat(parts, 1), 0, real, out=out)
@@ -85,24 +86,30 @@ class MFCC(nn.Module):
         length, hop = settings.frame_samples, settings.hop_samples
         count = (len(signal) - length) // hop + 1
         tiles = -(-count * settings.fft_samples // _TILE_SAMPLES[signal.device.type])
-        padded = signal.new_zeros(-(-count // tiles), settings.fft_samples)
+        tile = -(-count // tiles)
+        padded = signal.new_zeros(tile, settings.fft_samples)
         energies = signal.new_empty(settings.filters, count)
-        first_weight = self.window[0] * (1 - settings.preemphasis)
-        for first in range(0, count, len(padded)):
-            frames = padded[: count - first]
-            part = signal[first * hop : (first + len(frames) - 1) * hop + length]
+        bands = [
+            (self.filters[some, heard], heard, energies[some].split(tile, 1))
+            for some, heard in self._bands
+        ]
+        # Pre-emphasis stays inside the frame, so its first sample is set against itself.
+        firsts = signal[: count * hop : hop] * (self.window[0] * (1 - settings.preemphasis))
+        for number, first_samples in enumerate(firsts.split(tile)):
+            frames = padded[: len(first_samples)]
+            part = signal.narrow(0, number * tile * hop, (len(frames) - 1) * hop + length)
             emphasised = torch.sub(part[1:], part[:-1], alpha=settings.preemphasis)
             torch.mul(
                 emphasised.unfold(0, length - 1, hop), self.window[1:], out=frames[:, 1:length]
             )
-            # Pre-emphasis stays inside the frame, so its first sample is set against itself.
-            torch.mul(part[::hop][: len(frames)], first_weight, out=frames[:, 0])
+            frames[:, 0] = first_samples
             squares = torch.view_as_real(torch.fft.rfft(frames)).square_()
             # This is several times as fast as `abs`, which guards against overflow.
-            bins = squares.flatten(1) if settings.power else torch.add(*squares.unbind(2)).sqrt_()
-            for some, heard in self._bands:
-                out = energies[some, first : first + len(frames)]
-                torch.mm(self.filters[some, heard], bins[:, heard].T, out=out)
+            bins = (
+                squares.flatten(1) if settings.power else torch.add(*squares.unbind(2)).sqrt_()
+            ).T
+            for filters, heard, outs in bands:
+                torch.mm(filters, bins[heard], out=outs[number])
         return energies.clamp_min_(1).log_().T @ self.cosines
 
 
@@ -140,7 +147,7 @@ def liftered_dct(settings: FeatureSettings) -> Tensor:
 def bands_of(filters: Tensor) -> list[tuple[slice, slice]]:
     """Groups of filters, each with the bins that it hears. All the rest is zeros."""
     bands = []
-    for group in torch.arange(len(filters)).chunk(_BANDS):
+    for group in torch.arange(len(filters)).split(_FILTERS_A_BAND):
         heard = filters[group].any(0).nonzero()
         bands.append(
             (slice(int(group[0]), int(group[-1]) + 1), slice(int(heard[0]), int(heard[-1]) + 1))

@@ -6,6 +6,7 @@ needs to run at the processor's rate. LLVM maps these operations onto AVX-512, A
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import binding, ir
@@ -116,11 +117,9 @@ def transpose(
     zipped = [i // 2 + i % 2 * SQUARE for i in range(2 * SQUARE)]
     masks = [ir.VectorType(ir.IntType(32), SQUARE)(zipped[at : at + SQUARE]) for at in (0, SQUARE)]
 
-    def generate(context: Any, builder: Any, *call: Any) -> None:
-        rows = [
-            builder.load(_address(context, builder, *call, 0, i, floats), align=4)
-            for i in range(SQUARE)
-        ]
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = partial(_address, context, builder, signature, arguments, floats=floats)
+        rows = [builder.load(address(0, i), align=4) for i in range(SQUARE)]
         for _ in range(half.bit_length()):  # So many perfect shuffles are a transposition.
             rows = [
                 builder.shuffle_vector(rows[i], rows[i + half], m)
@@ -128,7 +127,7 @@ def transpose(
                 for m in masks
             ]
         for i, each in enumerate(rows):
-            builder.store(each, _address(context, builder, *call, 3, i, floats), align=4)
+            builder.store(each, address(3, i), align=4)
 
     return types.void(source, row, column, target, to_row, to_column), generate
 

@@ -11,7 +11,9 @@ from torch import Tensor
 _PRIOR_COSINES = 4
 _PRIOR_SPREAD = 0.03
 
-_PRIOR_PAIRS = 4
+# A few pairs say little about spread either. It grows with their likeness, up to a point.
+_PRIOR_PAIRS = 20
+_SPREAD_BY_LIKENESS, _WIDEST_PRIOR = 0.28, 1.7
 
 # How far each distribution's upper tail reaches beyond the normal's, as κ in z + κ (z² - 1).
 # The enrolled speakers' needs less, since what makes some voices alike is in its spread.
@@ -57,9 +59,10 @@ class Strangers(NamedTuple):
         if len(scores) < 2:
             return cls(usual, usual, 1.0)
         pairs = scores[torch.ones_like(scores, dtype=torch.bool).triu(1)]
-        scatter = float((pairs - pairs.mean()).square().sum())
-        variance = (scatter + _PRIOR_PAIRS) / (len(pairs) - 1 + _PRIOR_PAIRS)
-        return cls(usual, float(pairs.mean()), math.sqrt(variance))
+        mean, scatter = float(pairs.mean()), float((pairs - pairs.mean()).square().sum())
+        prior = min(1 + _SPREAD_BY_LIKENESS * max(mean - usual, 0), _WIDEST_PRIOR)
+        variance = (scatter + _PRIOR_PAIRS * prior**2) / (len(pairs) - 1 + _PRIOR_PAIRS)
+        return cls(usual, mean, math.sqrt(variance))
 
     def threshold(self, false_accept: float, among: int) -> float:
         """What the best of `among` scores passes with probability `false_accept`."""
