@@ -12,7 +12,8 @@ _PRIOR_COSINES = 4
 _PRIOR_SPREAD = 0.03
 
 # A few pairs say little about spread either. It grows with their likeness, up to a point.
-_PRIOR_PAIRS = 20
+# The pairs may soon widen that guess, but only slowly narrow it.
+_PRIOR_PAIRS = 4, 20
 _SPREAD_BY_LIKENESS, _WIDEST_PRIOR = 0.28, 1.7
 
 # How far each distribution's upper tail reaches beyond the normal's, as κ in z + κ (z² - 1).
@@ -61,7 +62,7 @@ class Strangers(NamedTuple):
         pairs = scores[torch.ones_like(scores, dtype=torch.bool).triu(1)]
         mean, scatter = float(pairs.mean()), float((pairs - pairs.mean()).square().sum())
         prior = min(1 + _SPREAD_BY_LIKENESS * max(mean - usual, 0), _WIDEST_PRIOR)
-        variance = (scatter + _PRIOR_PAIRS * prior**2) / (len(pairs) - 1 + _PRIOR_PAIRS)
+        variance = max((scatter + n * prior**2) / (len(pairs) - 1 + n) for n in _PRIOR_PAIRS)
         return cls(usual, mean, math.sqrt(variance))
 
     def threshold(self, false_accept: float, among: int) -> float:

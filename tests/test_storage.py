@@ -1,0 +1,72 @@
+"""The model file. Those in `stored/` were written by released formats, and must never change."""
+
+import json
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+from support import assert_close
+
+from spkid_torch import Identifier, ModelFileError
+from spkid_torch.models import KINDS
+
+STORED = Path(__file__).with_name("stored")
+FILES = sorted(STORED.glob("*/*.safetensors"))
+
+
+def probes():
+    """Two buzzes under moving resonances, in closed form so that no release changes them."""
+    t = torch.arange(16000, dtype=torch.float64) / 16000
+    harmonics = torch.arange(1, 41)[:, None]
+    return [
+        (
+            torch.sin(2 * torch.pi * pitch * harmonics * t)
+            * (1.1 + torch.sin(harmonics / 2 + 9 * t))
+            / harmonics
+        ).sum(0)
+        for pitch in (170, 195)
+    ]
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_stored_model_opens_whole_and_scores_the_same(path, device, tmp_path):
+    expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
+    Identifier.load(path).save(tmp_path / "again.safetensors")
+    for file in path, tmp_path / "again.safetensors":
+        identifier = Identifier.load(file, device=device)
+        assert identifier.info()["speakers"] == expected["speakers"]
+        assert identifier.threshold() == (
+            expected["threshold"] and pytest.approx(expected["threshold"], 1e-3)
+        )
+        assert_close(identifier.score(probes(), 16000), expected["scores"], 2e-3)
+
+
+def test_every_kind_is_stored():
+    assert {Identifier.load(path).model.kind for path in FILES} == KINDS.keys()
+
+
+def test_damaged_foreign_and_newer_files_are_named(tmp_path):
+    whole, path = FILES[0].read_bytes(), tmp_path / "model.safetensors"
+    flipped = whole[:-5] + bytes([whole[-5] ^ 1]) + whole[-4:]
+    torch.save({"codes": torch.zeros(3)}, tmp_path / "pickle")
+    for content, words in [
+        *((whole[:length], "cut short") for length in (0, 5, 200, len(whole) - 1)),
+        ((tmp_path / "pickle").read_bytes(), "not a model file"),
+        (safetensors.torch.save({"weight": torch.zeros(3)}), "not a model of spkid_torch"),
+        (whole.replace(b'"format_version":"1"', b'"format_version":"9"'), "version 9.*upgrade"),
+        (flipped, "damaged"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(ModelFileError, match=f"model.safetensors: .*{words}"):
+            Identifier.load(path)
+
+
+def test_saving_keeps_a_link_and_the_files_permissions(tmp_path):
+    real, link = tmp_path / "real.safetensors", tmp_path / "link.safetensors"
+    real.touch(0o600)
+    link.symlink_to(real)
+    Identifier.load(FILES[0]).save(link)
+    assert link.is_symlink()
+    assert real.stat().st_mode & 0o777 == 0o600
+    assert Identifier.load(real).speakers
