@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import signal
 
 import pytest
 import soundfile
@@ -13,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams import metadata
 
 from spkid_torch import Identifier, SpkidError, storage
+from spkid_torch.algorithms.hwd import HWD
 from spkid_torch.algorithms.lbg import LBG
 from spkid_torch.data.extraction import Extractor
 from spkid_torch.files import read_csv
@@ -139,6 +141,13 @@ def test_a_run_resumes_from_every_step_to_the_same_result(tmp_path, monkeypatch,
     assert len(taken) > 3
     assert tensors(tmp_path / "broken") == tensors(tmp_path / "whole")
     assert broken["validation_accuracy"] == whole["validation_accuracy"]
+
+
+def test_a_terminated_run_does_not_pass_for_a_finished_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(HWD, "step", lambda *_: signal.raise_signal(signal.SIGTERM) or {})
+    with pytest.raises(SystemExit) as caught:
+        train(tmp_path, "model=hwd_gvq")
+    assert caught.value.code == 143
 
 
 def test_jobs_share_features_and_the_lbg_start(tmp_path, monkeypatch):

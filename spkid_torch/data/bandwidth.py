@@ -6,7 +6,7 @@ import numpy as np
 # resamplers roll off.
 _TELEPHONE = slice(20, 34)
 _ABOVE = slice(48, 70)
-_THRESHOLD = -45  # Decibels. docs/data.md has the measurements.
+_THRESHOLD = -45  # Decibels.
 _BLOCKS = 16
 
 

@@ -71,7 +71,7 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         return finished
 
     from spkid_torch.training.module import RecipeModule, Task  # Lightning is slow to import.
-    from spkid_torch.training.trainer import board, trainer_for
+    from spkid_torch.training.trainer import board, fit, trainer_for
 
     task = Task(
         corpus,
@@ -91,7 +91,7 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         log.info("Resuming after step %d", earlier.done)
     elif leads:
         results.begin(folder, config)
-    trainer.fit(RecipeModule(task))
+    fit(trainer, RecipeModule(task))
     if not leads:
         return {}
     progress = Progress.load(task.checkpoint, fingerprint)

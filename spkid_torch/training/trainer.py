@@ -1,6 +1,7 @@
 """Setting up Lightning's trainer and TensorBoard."""
 
 import logging
+import signal
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from spkid_torch.errors import SettingError, require
 from spkid_torch.training.callbacks import Recorder, StageBars
@@ -62,3 +64,10 @@ def trainer_for(settings: Mapping[str, Any], folder: Path, checkpoint_seconds: f
     kind = trainer.strategy.root_device.type
     require(kind in ("cpu", "cuda"), f"trainer.accelerator={kind}: choose cpu or cuda")
     return trainer
+
+
+def fit(trainer: L.Trainer, module: L.LightningModule) -> None:
+    try:
+        trainer.fit(module)
+    except SIGTERMException:  # Lightning would exit with 0, as if the run had finished.
+        raise SystemExit(128 + signal.SIGTERM) from None
