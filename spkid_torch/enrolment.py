@@ -12,8 +12,8 @@ from spkid_torch.algorithms.recipe import stages_of
 from spkid_torch.algorithms.stage import Training, run
 from spkid_torch.data.audio import Source, name_of
 from spkid_torch.data.extraction import Extractor
-from spkid_torch.data.splits import some
-from spkid_torch.errors import AudioError, SpkidError, require
+from spkid_torch.errors import AudioError, SpkidError, require, some
+from spkid_torch.evaluation.runs import UNKNOWN
 from spkid_torch.frames import Frames
 from spkid_torch.models import FrameModel, SpeakerModel
 from spkid_torch.models.supervectors import Supervectors
@@ -100,6 +100,7 @@ class _Intake:
         self.extractor, self.outcome = extractor, Enrolment()
         self.speakers = list(stored.speakers)
         self.numbers = {name: number for number, name in enumerate(stored.names)}
+        self.folded = {name.casefold(): name for name in stored.names}
         self.owners = {digest: each.name for each in self.speakers for digest in each.clips}
         self.probes: dict[int, Tensor] = {}
         """Some frames of each new speaker."""
@@ -134,6 +135,14 @@ class _Intake:
     def _add(self, name: str, digest: str, frames: Tensor) -> int:
         number = self.numbers.setdefault(name, len(self.speakers))
         if number == len(self.speakers):
+            require(
+                name.casefold() != UNKNOWN,
+                f"{name}: is what strangers are called; rename them, or calibrate on them",
+            )
+            if (alike := self.folded.setdefault(name.casefold(), name)) != name:
+                self.outcome.warnings.append(
+                    f"{name} and {alike} differ only in case, but are two speakers"
+                )
             self.speakers.append(Speaker(name, 0, []))
             self.probes[number] = frames[:0]
         if number in self.probes and len(self.probes[number]) < _PROBE_FRAMES:

@@ -1,6 +1,6 @@
 """Errors that a user can mend. The commands print them as one line, without a traceback."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -46,3 +46,9 @@ def explained() -> Iterator[None]:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         raise SpkidError(f"{place}{error.strerror or error}") from error
+
+
+def some(names: Sequence[object]) -> str:
+    """The first few, for a message."""
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(map(str, names[:5])) + more

@@ -17,11 +17,10 @@ from spkid_torch.data.corpora.listing import as_name
 from spkid_torch.data.extraction import Extractor
 from spkid_torch.data.sources import Sources, Voices, as_sources, named_sources
 from spkid_torch.data.speech import Speech
-from spkid_torch.data.splits import some
 from spkid_torch.devices import chosen_device
-from spkid_torch.errors import AudioError, CorpusError, SettingError, require
+from spkid_torch.errors import AudioError, CorpusError, ModelFileError, SettingError, require, some
 from spkid_torch.evaluation import trials
-from spkid_torch.evaluation.calibration import Calibration, check_rate
+from spkid_torch.evaluation.calibration import Calibration, check_rate, outliers
 from spkid_torch.features import MFCC
 from spkid_torch.files import locked
 from spkid_torch.models import FrameModel, SpeakerModel
@@ -68,9 +67,8 @@ class Identifier:
     def __init__(
         self, stored: storage.Stored, device: Device = None, channel: int | None = None
     ) -> None:
-        self.device = chosen_device(device)
-        self.stored = replace(stored, model=stored.model.to(self.device))
-        self.mfcc = MFCC(stored.features).to(self.device)
+        self.mfcc = MFCC(stored.features).to(chosen_device(device))
+        self.stored = replace(stored, model=stored.model.to(self.device), from_run=False)
         self._extractor = Extractor(self.mfcc, channel, whole_band=not stored.narrowband)
 
     @classmethod
@@ -98,11 +96,17 @@ class Identifier:
         channel: int | None = None,
     ) -> Iterator[Self]:
         """Load, change and save a file while other editors wait. With a `base` it may be new."""
+        if base is None and not as_path(path).exists():
+            raise ModelFileError(f"{path}: no such file; check the path")
         with locked(as_path(path)):
             new = base is not None and not as_path(path).exists()
             stored = background.load(base) if new and base else storage.load(path)
             yield (identifier := cls(stored, device, channel))
             identifier.save(path)
+
+    @property
+    def device(self) -> torch.device:
+        return self.mfcc.window.device
 
     @property
     def model(self) -> SpeakerModel:
@@ -182,13 +186,11 @@ class Identifier:
         speech = self._extractor.read(_one(audio, sample_rate), timeline.LONGEST_PAUSE)
         if isinstance(speech, AudioError):
             raise speech
-        return timeline.turns(
-            speech,
-            lambda waveforms: self.model(self.mfcc(waveforms)),
-            lambda scores: [
-                (m.speaker, m.candidates[0].score) for m in self._judge(scores, threshold, 1)
-            ],
-        )
+
+        def evidence(waveforms: Sequence[Tensor]) -> Tensor:
+            return self.model.evidence(self.model(self.mfcc(waveforms)))
+
+        return timeline.turns(speech, evidence, threshold, self.speakers)
 
     def enroll(
         self, voices: Voices, audio: Sources | None = None, sample_rate: int | None = None
@@ -207,18 +209,30 @@ class Identifier:
 
     def calibrate(
         self,
-        strangers: Sources,
+        strangers: Sources | None,
         sample_rate: int | None = None,
         *,
         false_accept: float | None = None,
-    ) -> float:
-        """Fit the threshold to clips of people who are not enrolled, and give it."""
+    ) -> list[str]:
+        """Fit the threshold to clips of people who are not enrolled, or with None, undo that.
+
+        Gives warnings of clips that seem to be an enrolled speaker's.
+        """
         rate = self.stored.false_accept if false_accept is None else false_accept
         check_rate(rate)
-        calibration = Calibration.fit(*self._unheard(as_sources(strangers, sample_rate)))
-        threshold = calibration.threshold(self.model, rate, claimed=False)
+        calibration, warnings = None, []
+        if strangers is not None:
+            sources = as_sources(strangers, sample_rate)
+            scores, digests = self._unheard(sources)
+            calibration = Calibration.fit(scores, digests)
+            calibration.threshold(self.model, rate, claimed=False)  # Refuses too few clips.
+            warnings = [
+                f"{name_of(sources[row])}: sounds like {self.speakers[int(scores[row].argmax())]};"
+                " if it is, take it out and calibrate again"
+                for row in outliers(scores)
+            ]
         self.stored = replace(self.stored, calibration=calibration, false_accept=rate)
-        return threshold
+        return warnings
 
     def evaluate(
         self, voices: Voices, strangers: Sources | None = None, *, false_accept: float | None = None

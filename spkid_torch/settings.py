@@ -8,7 +8,7 @@ from spkid_torch.errors import require
 
 T = TypeVar("T")
 
-_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "a word"}
+_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
 def _check_type(name: str, value: object, hint: Any) -> None:

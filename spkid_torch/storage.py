@@ -47,6 +47,8 @@ class Stored:
     synthetic: bool = False
     narrowband: bool = False
     """Whether most training clips held only the telephone band, despite the sample rate."""
+    from_run: bool = False
+    """Whether it is just as training left it, so that training again may replace it."""
     false_accept: float = 0.05
     calibration: Calibration | None = None
 

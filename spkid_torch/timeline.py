@@ -1,6 +1,6 @@
 """Who speaks when: short windows find the changes of speaker, and whole turns are then named."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -33,57 +33,69 @@ class Turn:
     score: float
 
 
+Scorer = Callable[[Sequence[Tensor]], Tensor]
+"""Turns waveforms into `(waveforms, speakers)`."""
+
+
 def turns(
-    speech: Speech,
-    score: Callable[[Sequence[Tensor]], Tensor],
-    name: Callable[[Tensor], Sequence[tuple[str | None, float]]],
+    speech: Speech, evidence: Scorer, threshold: float | None, names: list[str]
 ) -> list[Turn]:
-    """`score` turns waveforms into `(waveforms, speakers)`, and `name` decides on each row."""
+    """The turns in order, each with its best speaker's evidence."""
     blocks = torch.from_numpy(speech.samples).view(len(speech.blocks), -1)
 
-    def scores(spans: Sequence[tuple[int, int]]) -> Tensor:
+    def scores(spans: Sequence[tuple[int, int]]) -> np.ndarray:
         waveforms = [blocks[first:last].flatten() for first, last in spans]
         firsts = range(0, len(spans), _WINDOWS_AT_ONCE)
-        return torch.cat([score(waveforms[at : at + _WINDOWS_AT_ONCE]).cpu() for at in firsts])
+        return np.concatenate(
+            [evidence(waveforms[at : at + _WINDOWS_AT_ONCE]).cpu().numpy() for at in firsts]
+        )
 
-    def around(centres: Iterable[int], window: int) -> np.ndarray:
-        inside = (min(max(at, 0), len(blocks) - 1) for at in centres)
-        return scores([(max(at - window // 2, 0), at + window // 2) for at in inside]).numpy()
+    def around(centres: np.ndarray, window: int) -> np.ndarray:
+        inside = centres.clip(0, len(blocks) - 1).tolist()
+        return scores([(max(at - window // 2, 0), at + window // 2) for at in inside])
 
-    windows = around(range(_STEP // 2, len(blocks), _STEP), _WINDOW)
-    speakers = windows.shape[1]
-    if speakers == 1:  # With nobody else, the rival is the recording's own mean score.
-        windows = np.concatenate([windows, np.full_like(windows, windows.mean())], 1)
-    path = best_path(windows)
-    changes = np.flatnonzero(np.diff(path)) + 1
-    places = changes * _STEP
-    if len(changes) and speakers > 1:
-        # Near each change, brief windows need only choose between its two speakers.
-        shifts = np.arange(-_REACH, _REACH + 1, _FINE_STEP)
-        near = around((places[:, None] + shifts[:-1] + _FINE_STEP // 2).ravel(), _FINE_WINDOW)
-        near, rows = near.reshape(len(changes), len(shifts) - 1, -1), np.arange(len(changes))
-        leads = near[rows, :, path[changes - 1]] - near[rows, :, path[changes]]
-        places += shifts[np.pad(leads, ((0, 0), (1, 0))).cumsum(1).argmax(1)]
     edges, pauses = [0], _pauses(speech.blocks)
-    for place in places.tolist():
+    for change in _changes(around, len(blocks), threshold).tolist():
         # A change that is found near a pause happened in it.
-        close = pauses[abs(pauses - place) <= _REACH]
-        edge = int(close[abs(close - place).argmin()]) if len(close) else place
+        close = pauses[abs(pauses - change) <= _REACH]
+        edge = int(close[abs(close - change).argmin()]) if len(close) else change
         if min(edge - edges[-1], len(blocks) - edge) >= _SHORTEST:
             edges.append(edge)
-    spans = list(pairwise([*edges, len(blocks)]))
-    found = [
-        Turn(start, end, *decision)
-        for span, decision in zip(spans, name(scores(spans)), strict=True)
-        for start, end in _times(speech.blocks[slice(*span)])
-    ]
+    spans, found = list(pairwise([*edges, len(blocks)])), []
+    for span, row in zip(spans, scores(spans), strict=True):
+        name = names[row.argmax()] if threshold is None or row.max() > threshold else None
+        found += [
+            Turn(*times, name, float(row.max())) for times in _times(speech.blocks[slice(*span)])
+        ]
     return _merged(found)
+
+
+def _changes(
+    around: Callable[[np.ndarray, int], np.ndarray], length: int, threshold: float | None
+) -> np.ndarray:
+    """The blocks at which the voice changes. `around` scores windows of a size at given blocks."""
+    windows = around(np.arange(_STEP // 2, length, _STEP), _WINDOW)
+    nobody = windows.shape[1]
+    if threshold is not None:
+        windows = np.insert(windows, nobody, threshold, axis=1)
+    path = best_path(windows)
+    changes = np.flatnonzero(np.diff(path)) + 1
+    places, before, after = changes * _STEP, path[changes - 1], path[changes]
+    # Between two known speakers, brief windows need only choose one or the other.
+    (known,) = np.nonzero(np.maximum(before, after) < nobody)
+    if len(known):
+        shifts, rows = np.arange(-_REACH, _REACH + 1, _FINE_STEP), np.arange(len(known))
+        near = around((places[known, None] + shifts[:-1] + _FINE_STEP // 2).ravel(), _FINE_WINDOW)
+        near = near.reshape(len(known), len(shifts) - 1, -1)
+        leads = near[rows, :, before[known]] - near[rows, :, after[known]]
+        places[known] += shifts[np.pad(leads, ((0, 0), (1, 0))).cumsum(1).argmax(1)]
+    return places
 
 
 def best_path(scores: np.ndarray) -> np.ndarray:
     """Viterbi over `(windows, speakers)`, where a change of speaker has a cost."""
-    second, first = np.partition(scores, -2)[:, -2:].T
-    cost = _CHANGE_COST * np.median(first - second)
+    best = np.sort(scores)[:, -2:]
+    cost = _CHANGE_COST * np.median(best[:, -1] - best[:, 0])
     totals, stayed = np.zeros(scores.shape[1]), np.empty(scores.shape, bool)
     path = np.empty(len(scores) + 1, int)
     for window, row in enumerate(scores):

@@ -19,7 +19,7 @@ def home(tmp_path_factory, voices):
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, target)
     assert (
-        "24 clips of 4 speakers"
+        "24 clips of person 0, person 1"
         in spkid("enroll", root / "team.safetensors", root / "voices").stdout
     )
     return root
@@ -45,6 +45,12 @@ def test_json_has_an_object_for_each_input_and_nothing_else(trained, voices):
     assert last["candidates"][0] == {"speaker": "synthetic-002", "score": last["score"]}
     assert "closed set" in result.stderr
     assert "synthetic voices" in result.stderr
+
+
+def test_an_empty_folder_does_not_stop_the_rest(home, team, tmp_path):
+    (tmp_path / "empty").mkdir()
+    bad, *good = objects(spkid("identify", team, tmp_path / "empty", home / "later", "--json"))
+    assert ("no recording" in bad["error"], len(good)) == (True, 8)
 
 
 def test_strangers_are_unknown(home, team):
@@ -93,6 +99,7 @@ def test_calibrate_evaluate_info_and_remove(home, team, tmp_path):
     assert "minDCF" in spkid("evaluate", team, home / "later").stdout
     assert spkid("remove", team, "person 0").exit_code == 0
     assert "(calibrated), for 10% of strangers" in spkid("info", team).stdout
+    assert "built in" in spkid("calibrate", team, "--reset").stdout
     (facts,) = objects(spkid("info", team, "--json"))
     assert [(each["name"], each["clips"]) for each in facts["speakers"]] == [
         (f"person {i}", 6) for i in (1, 2, 3)
@@ -112,7 +119,9 @@ def test_calibrate_evaluate_info_and_remove(home, team, tmp_path):
         ("evaluate TEAM strangers", "not enrolled: person 10"),
         ("calibrate TEAM --strangers later", "needs 19"),
         ("remove TEAM nobody", "nobody is not enrolled"),
-        ("remove gone.safetensors nobody", "cannot be read"),
+        ("remove gone/a.safetensors nobody", "no such file"),
+        ("enroll TEAM --name Unknown CLIP", "what strangers are called"),
+        ("enroll TEAM later/none", "cannot be read"),
     ],
 )
 def test_a_mistake_is_one_line_and_changes_nothing(home, team, monkeypatch, arguments, words):

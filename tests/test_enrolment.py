@@ -47,17 +47,8 @@ def test_enrolling_and_removing_leave_the_others_and_the_background_alone(team, 
 def test_warnings(team, people, voices):
     (little,) = team.enroll("Dee", voices["synthetic-020"][0]).warnings
     assert "little speech for Dee" in little
+    assert "only in case" in team.enroll("ADA", voices["synthetic-021"]).warnings[0]
     assert "same microphone" in Identifier.create().enroll("Ada", people["Ada"]).warnings[0]
-
-
-def test_a_voice_that_is_enrolled_twice_is_noticed(shared):
-    identifier, path = Identifier.create(), shared / "corpora/libri-8-2.csv"
-    rows = [line.split(",") for line in path.read_text().splitlines()[1:51]]
-    names = list(dict.fromkeys(row[1] for row in rows))
-    own = {name: [path.parent / row[0] for row in rows if row[1] == name] for name in names}
-    assert identifier.enroll({name: paths[:5] for name, paths in own.items()}).warnings == []
-    (warning,) = identifier.enroll("Double", own[names[2]][5:]).warnings
-    assert warning.startswith(f"Double sounds like {names[2]};")
 
 
 def test_bad_clips_are_all_listed_and_nothing_is_enrolled(team, people, tmp_path):
@@ -127,12 +118,9 @@ def test_enrolling_after_discriminative_training_is_refused(trained, people, rec
 
 def test_a_calibration_follows_the_number_enrolled(team, voices):
     strangers = [voices[f"synthetic-02{i}"][j] for i in range(10) for j in range(4)]
-    threshold = team.calibrate(strangers, false_accept=0.1)
-    assert (
-        team.threshold()
-        == threshold
-        == pytest.approx(team.score(strangers).amax(1).topk(4).values[-1].item())
-    )
+    team.calibrate(strangers, false_accept=0.1)
+    threshold = team.threshold()
+    assert threshold == pytest.approx(team.score(strangers).amax(1).topk(4).values[-1].item())
     team.enroll({f"more {i}": voices[f"synthetic-00{i}"][:6] for i in range(8)})
     assert team.threshold() != threshold
     assert team.threshold(claimed=True) < team.threshold()

@@ -1,6 +1,8 @@
 """The accuracy that the defaults must keep."""
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 from support import train
 
@@ -61,3 +63,44 @@ def test_enrolment_on_the_shipped_background(shared):
         rosters = scores[:, : 118 // count * count].unflatten(1, (-1, count)).amax(2)
         accepted = rosters > identifier.model.threshold(0.05, count)
         assert 0.02 <= torch.mean(accepted.float()) <= 0.10
+
+
+@pytest.fixture
+def people(shared):
+    """Ten clips of each of eight speakers."""
+    clips = manifest.read(shared / "corpora/libri-8-2.csv")
+    return [
+        [c.path for c in clips if c.speaker == name]
+        for name in sorted({c.speaker for c in clips})[:8]
+    ]
+
+
+def five_of(people):
+    identifier = Identifier.create()
+    identifier.enroll({str(number): paths[:5] for number, paths in enumerate(people[:5])})
+    return identifier
+
+
+def test_a_timeline_names_the_enrolled_and_not_their_guests(people):
+    order = [(speaker, clip) for clip in (6, 8) for speaker in (0, 5, 1, 6, 2, 3, 7, 4)]
+    parts = [np.concatenate([soundfile.read(p)[0] for p in people[s][c : c + 2]]) for s, c in order]
+    truth = np.repeat([s for s, _ in order], [len(part) // 160 for part in parts])
+    told = np.full(len(truth), -1)
+    for turn in five_of(people).timeline(np.concatenate(parts), 16000):
+        told[round(100 * turn.start) : round(100 * turn.end)] = int(turn.speaker or -1)
+    assert (told == truth)[truth < 5].mean() > 0.9
+    assert (told[truth >= 5] >= 0).mean() < 0.15
+
+
+def test_one_voice_under_two_names_is_noticed_and_leaves_the_threshold(people):
+    identifier = five_of(people)
+    before = identifier.threshold()
+    (warning,) = identifier.enroll("double", people[2][5:]).warnings
+    assert warning.startswith("double sounds like 2;")
+    assert identifier.threshold() < before + 0.5
+
+
+def test_an_enrolled_voice_among_the_strangers_is_noticed(people, shared):
+    strangers = sorted((shared / "corpora/strangers").rglob("*.flac"))[:30]
+    (warning,) = five_of(people).calibrate([*strangers, people[3][9]])
+    assert warning.startswith(f"{people[3][9]}: sounds like 3;")

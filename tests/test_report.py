@@ -61,6 +61,13 @@ def test_for_one_run_each_the_paired_test_is_mcnemars(folder, tmp_path):
     assert row[3:] == [wins, losses, pytest.approx(binomtest(wins, wins + losses).pvalue, rel=0.05)]
 
 
+def test_corpora_are_never_pooled(folder, trained, tmp_path):
+    shutil.copytree(folder / "vq", tmp_path / "one")
+    shutil.copytree(trained("vq").parent, tmp_path / "other")
+    assert Sweep(read_runs(tmp_path)[0]).methods.keys() == {"vq on list.csv", "vq on synthetic"}
+    assert spkid("report", tmp_path).exit_code == 0
+
+
 def test_a_folder_without_runs(tmp_path):
     result = spkid("report", tmp_path)
     assert result.exit_code == 2

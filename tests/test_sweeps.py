@@ -52,6 +52,8 @@ def test_a_sweep_survives_a_failing_job_and_skips_finished_ones(tmp_path):
         ("model.sise=3", "model.sise"),
         ("data=manifest", "data.path is needed"),
         ("data=manifest data.path=gone.csv", "gone.csv"),
+        ("data.path=voices", "data=folder"),
+        ("data=folder data.path=été(1)/2024_01", "été(1)/2024_01: no such folder"),
         ("model.size=16,32", "multirun"),
         ("model.size=[", "model.size"),
     ],

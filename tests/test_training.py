@@ -8,6 +8,7 @@ import signal
 
 import pytest
 import soundfile
+import torch
 import yaml
 from support import RECIPES, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -177,7 +178,8 @@ def test_a_model_that_was_enrolled_into_is_not_replaced(tmp_path, voices):
     train(tmp_path, "model=vq")
     with Identifier.editing(tmp_path / "model.safetensors") as identifier:
         identifier.enroll("Ada", voices["synthetic-009"])
-    with pytest.raises(SpkidError, match="was changed after its training"):
+    (tmp_path / "metrics.json").unlink()
+    with pytest.raises(SpkidError, match="was enrolled into"):
         train(tmp_path, "model=pndm")
     assert "Ada" in Identifier.load(tmp_path / "model.safetensors").speakers
 
@@ -233,6 +235,9 @@ def test_a_copy_of_a_training_clip_is_not_tested(tmp_path, voices):
         ("backend=fast", "backend=fast"),
         ("trainer.accelerator=tpu", "no device tpu"),
         ("trainer.devices=0", "trainer: "),
+        ("+split.val=2", "split: has only"),
+        ("cache=null", "cache=None: must be"),
+        ("backend=numba" if torch.cuda.is_available() else "backend=triton", "does not run on"),
         ("split.train=0", "split.train=0"),
     ],
 )

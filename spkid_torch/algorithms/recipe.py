@@ -25,7 +25,8 @@ STAGES: dict[str, type[Stage]] = {
 
 def stages_of(recipe: Recipe) -> list[Stage]:
     """Each stage takes the settings that bear the names of its fields."""
-    names = recipe["stages"]
+    require("name" in recipe, "model.name is needed")
+    names = recipe.get("stages", [])
     known = isinstance(names, list) and names and all(str(name) in STAGES for name in names)
     require(bool(known), f"model.stages={names}: must be a list of {', '.join(STAGES)}")
     stages, unused = [], recipe.keys() - {"name", "stages"}

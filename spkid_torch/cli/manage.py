@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
 import spkid_torch
 from spkid_torch.cli import common
-from spkid_torch.errors import require
+from spkid_torch.errors import require, some
 from spkid_torch.evaluation.runs import SYNTHETIC
 
 
@@ -47,17 +48,16 @@ def enroll(
         else:
             outcomes = [identifier.enroll(name, audio)]
         if false_accept:
-            identifier.threshold(false_accept)
+            identifier.threshold(false_accept)  # Refuses a rate that it cannot give.
             identifier.stored = replace(identifier.stored, false_accept=false_accept)
     for outcome in outcomes:
         common.complain(*outcome.warnings, kind="Warning")
-        known = f"; {len(outcome.repeated)} were enrolled already" if outcome.repeated else ""
-        whose = (
-            next(iter(outcome.added))
-            if len(outcome.added) == 1
-            else f"{len(outcome.added)} speakers"
-        )
-        click.echo(f"Enrolled {_counted(outcome.added.total(), 'clip')} of {whose}{known}.")
+        if outcome.added:
+            click.echo(
+                f"Enrolled {_counted(outcome.added.total(), 'clip')} of {some([*outcome.added])}."
+            )
+        if outcome.repeated:
+            click.echo(f"Passed over {_counted(len(outcome.repeated), 'clip')} already enrolled.")
     click.echo(f"{model} has {_counted(len(identifier.speakers), 'speaker')}.")
 
 
@@ -76,22 +76,26 @@ def remove(model: str, names: tuple[str, ...]) -> None:
 
 @click.command()
 @common.model
-@click.option(
-    "--strangers", required=True, metavar="DIR", help="Recordings of people not enrolled."
-)
+@click.option("--strangers", metavar="DIR", help="Recordings of people who are not enrolled.")
+@click.option("--reset", is_flag=True, help="Undo the calibration.")
 @common.false_accept
 @common.channel
 @common.device
 def calibrate(
-    model: str, strangers: str, false_accept: float | None, channel: int | None, device: str | None
+    model: str,
+    strangers: str | None,
+    reset: bool,
+    false_accept: float | None,
+    channel: int | None,
+    device: str | None,
 ) -> None:
     """Fit MODEL's threshold to your own strangers."""
+    if reset == bool(strangers):
+        raise click.UsageError("give either --strangers DIR or --reset")
     with spkid_torch.Identifier.editing(model, device=device, channel=channel) as identifier:
-        threshold = identifier.calibrate(strangers, false_accept=false_accept)
-    rate = 100 * identifier.stored.false_accept
-    click.echo(
-        f"The threshold is {threshold:.2f}, which accepts about {rate:g}% of such strangers."
-    )
+        warnings = identifier.calibrate(strangers, false_accept=false_accept)
+    common.complain(*warnings, kind="Warning")
+    click.echo(f"Threshold: {_threshold(identifier.info())}")
 
 
 @click.command()
@@ -108,18 +112,21 @@ def info(model: str, as_json: bool) -> None:
         f"model      {recipe['name']}, S={recipe.get('size')}, format {facts['format_version']}"
     )
     click.echo(f"features   D={features['dim']} at {features['sample_rate']} Hz")
-    if facts["threshold"] is not None:
-        origin = "calibrated" if facts["calibrated"] else "built in"
-        rate = f"{100 * facts['false_accept']:g}%"
-        click.echo(f"threshold  {facts['threshold']:.2f} ({origin}), for {rate} of strangers")
-    elif facts["speakers"]:
-        click.echo("threshold  none: it picks among a closed set")
+    if facts["speakers"]:
+        click.echo(f"threshold  {_threshold(facts)}")
     if facts["synthetic"]:
         click.echo(f"speech     {SYNTHETIC}")
     click.echo(f"speakers   {len(facts['speakers'])}\n")
     common.print_table(
         ["name", "clips", "seconds"], [[*each.values()] for each in facts["speakers"]]
     )
+
+
+def _threshold(facts: dict[str, Any]) -> str:
+    if facts["threshold"] is None:
+        return "none, so it picks among a closed set"
+    origin = "calibrated" if facts["calibrated"] else "built in"
+    return f"{facts['threshold']:.2f} ({origin}), for {100 * facts['false_accept']:g}% of strangers"
 
 
 def _counted(count: int, noun: str) -> str:

@@ -92,7 +92,7 @@ def report(folder: Path, out: Path | None) -> None:
             click.echo(f"\n{title}")
             common.print_table(header, rows)
     if sweep.synthetic:
-        click.echo(f"\nThese are {SYNTHETIC}.")
+        click.echo(f"\nThese runs include {SYNTHETIC}.")
     common.complain(*(f"{each}: is unfinished or untested" for each in unfinished), kind="Warning")
     write_csv(out / "report.csv", table.header, table.rows)
     write_page(sweep, folder.resolve().name, unfinished, out / "report.html")

@@ -8,8 +8,8 @@ import click
 
 import spkid_torch
 from spkid_torch.cli import common
-from spkid_torch.errors import AudioError, CorpusError
-from spkid_torch.evaluation.runs import SYNTHETIC
+from spkid_torch.errors import AudioError
+from spkid_torch.evaluation.runs import SYNTHETIC, UNKNOWN
 
 if TYPE_CHECKING:
     from spkid_torch.identifier import Identifier, Match
@@ -53,12 +53,7 @@ def identify(
         raise click.UsageError("give --json or --rttm, not both")
     identifier = spkid_torch.Identifier.load(model, device, channel)
     _print_caveats(identifier, false_accept)
-    files: list[str] = []
-    for given in audio:
-        try:
-            files += map(str, as_sources(given))
-        except CorpusError as error:
-            raise click.UsageError(str(error)) from error
+    files = [str(source) for source in as_sources(audio)]
     failed = False
     size = 1 if timeline or rttm else _FILES_AT_ONCE
     for some in (files[at : at + size] for at in range(0, len(files), size)):
@@ -121,6 +116,10 @@ def _print_caveats(identifier: "Identifier", false_accept: float | None) -> None
             " gets a name too; spkid calibrate gives it a threshold",
             kind="Note",
         )
+    elif identifier.stored.calibration and identifier.model.kind != "supervectors":
+        common.complain(
+            "this model's threshold is on a speaker's lead over the next five", kind="Note"
+        )
     if identifier.stored.synthetic:
         common.complain(f"this model was trained on {SYNTHETIC}", kind="Note")
 
@@ -140,9 +139,7 @@ def _print_match(match: "Match", as_json: bool) -> None:
         common.print_json({**fields, "score": match.score, "candidates": candidates})
     else:
         ranking = ", ".join(f"{name} {score:.2f}" for name, score in match.candidates)
-        click.echo(
-            f"{click.format_filename(match.path)}: {match.speaker or 'unknown'}  ({ranking})"
-        )
+        click.echo(f"{click.format_filename(match.path)}: {match.speaker or UNKNOWN}  ({ranking})")
 
 
 def _print_turns(path: str, turns: list["Turn"], as_json: bool, rttm: bool) -> None:
@@ -151,7 +148,7 @@ def _print_turns(path: str, turns: list["Turn"], as_json: bool, rttm: bool) -> N
         return
     path = click.format_filename(path)
     for turn in turns:
-        name = turn.speaker or "unknown"
+        name = turn.speaker or UNKNOWN
         if rttm:  # Its fields are parted by spaces.
             file, name = ("_".join(text.split()) for text in (Path(path).stem, name))
             times = f"{turn.start:.2f} {turn.end - turn.start:.2f}"

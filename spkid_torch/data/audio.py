@@ -96,7 +96,7 @@ def _check_file(path: Path) -> None:
         raise UnusableError("no such file; check the path")
     status = path.stat()
     if stat.S_ISDIR(status.st_mode):
-        raise UnusableError("is a folder; name the audio files in it")
+        raise UnusableError("is a folder, and no recording was found in it; check the path")
     if not stat.S_ISREG(status.st_mode):
         raise UnusableError("is a pipe or a device; save the audio to a file first")
     if not status.st_size:

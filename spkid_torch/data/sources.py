@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from io import IOBase
 from numbers import Real
 from typing import Any
 
@@ -25,11 +26,16 @@ def as_sources(given: Any, sample_rate: int | None = None) -> list[Source]:
             f"a waveform of shape {tuple(given.shape)} may be channels or a batch;"
             " give [waveform] for one clip, or list(batch) for several",
         )
-    alone = hasattr(given, "shape") or not isinstance(given, Iterable) or isinstance(given, str)
+    alone = (
+        hasattr(given, "shape")
+        or not isinstance(given, Iterable)
+        or isinstance(given, str | bytes | IOBase)
+        or (isinstance(given, list) and any(isinstance(item, Real) for item in given[:1]))
+    )
     sources: list[Source] = []
     for item in [given] if alone or _has_rate(given) else given:
         if isinstance(item, str | os.PathLike):
-            sources += folder.audio_files(item) if _is_folder(item) else [item]
+            sources += (_is_folder(item) and folder.audio_files(item)) or [item]
         elif _has_rate(item):
             sources.append((item[0], item[1]))
         else:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 
 from spkid_torch.data.clips import Clip
-from spkid_torch.errors import CorpusError, require
+from spkid_torch.errors import CorpusError, require, some
 
 Amount = int | float | None
 
@@ -68,12 +68,6 @@ def _grouped(clips: Iterable[Clip], key: Callable[[Clip], Hashable]) -> dict[Has
     for clip in clips:
         groups[key(clip)].append(clip)
     return groups
-
-
-def some(names: Sequence[object]) -> str:
-    """The first few, for a message."""
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return ", ".join(map(str, names[:5])) + more
 
 
 def _without_repeats(clips: list[Clip], files: dict[Path, str], keep_splits: bool) -> list[Clip]:

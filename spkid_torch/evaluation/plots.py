@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from spkid_torch.evaluation.metrics import Tradeoff
-from spkid_torch.evaluation.sweep import Sweep, grouped, pooled, sortable
+from spkid_torch.evaluation.sweep import Sweep, grouped, pooled, shape_of, sortable
 from spkid_torch.files import atomic
 
 _SYMBOLS = {"model.alpha": "α", "model.eta": "η"}
@@ -79,10 +79,11 @@ def confusion(counts: Counter[tuple[str, str]], synthetic: bool) -> Figure:
 
 def heat_maps(sweep: Sweep) -> Figure:
     """Accuracy by S and D, a map a method, all on one colour scale."""
-    cells = grouped(
-        sweep.runs,
-        lambda r: (r.method, r.settings.get("model.size", 0), r.settings["features.dim"]),
-    )
+    cells = {
+        (method, *shape): group
+        for method, runs in sweep.methods.items()
+        for shape, group in grouped(runs, shape_of).items()
+    }
     means = {cell: 100 * fmean(run.accuracy for run in runs) for cell, runs in cells.items()}
     sizes, dims = (sorted({cell[axis] for cell in cells}) for axis in (1, 2))
     columns = min(len(sweep.methods), max(1, 16 // (len(dims) + 1)), 4)

@@ -12,6 +12,7 @@ from spkid_torch.errors import SpkidError
 from spkid_torch.files import read_csv
 
 METRICS, PREDICTIONS = "metrics.json", "predictions.csv"
+UNKNOWN = "unknown"
 SYNTHETIC = "synthetic voices, which say nothing of accuracy on real speech"
 
 
@@ -62,6 +63,10 @@ class Run:
     @property
     def method(self) -> str:
         return str(self.settings["model.name"])
+
+    @property
+    def corpus(self) -> str:
+        return str(self.settings["data.path"] or "synthetic")
 
     @property
     def accuracy(self) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
@@ -54,8 +55,14 @@ class Sweep:
 
     @cached_property
     def methods(self) -> dict[str, list[Run]]:
-        """From the least accurate to the most."""
-        groups = grouped(self.runs, lambda run: run.method)
+        """From the least accurate to the most. Runs on different corpora are never pooled."""
+        corpora = {run.corpus for run in self.runs}
+        brief = {corpus: Path(corpus).name for corpus in corpora}
+        names = brief if len(set(brief.values())) == len(corpora) else {c: c for c in corpora}
+        groups = grouped(
+            self.runs,
+            lambda r: f"{r.method} on {names[r.corpus]}" if len(corpora) > 1 else r.method,
+        )
         return dict(sorted(groups.items(), key=lambda item: pooled(item[1])[0]))
 
     @cached_property
@@ -110,9 +117,9 @@ class Sweep:
         """A sign test over the clips that two methods both tested, at the S and D that both ran."""
         rows = []
         for (worse, its), (better, theirs) in combinations(self.methods.items(), 2):
-            shared = {_shape(run) for run in its} & {_shape(run) for run in theirs}
+            shared = {shape_of(run) for run in its} & {shape_of(run) for run in theirs}
             base, new = (
-                by_clip(run for run in runs if not shared or _shape(run) in shared)
+                by_clip(run for run in runs if not shared or shape_of(run) in shared)
                 for runs in (its, theirs)
             )
             if clips := base.keys() & new.keys():
@@ -132,8 +139,8 @@ class Sweep:
         return Table("Most confused speakers", ["speaker", "taken for", "times"], rows[:count])
 
 
-def _shape(run: Run) -> tuple[Any, ...]:
-    return tuple(run.settings.get(key) for key in _SHAPE)
+def shape_of(run: Run) -> tuple[Any, ...]:
+    return tuple(run.settings.get(key, 0) for key in _SHAPE)
 
 
 def _percent(share: float, digits: int = 1) -> float:

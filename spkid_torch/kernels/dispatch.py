@@ -1,5 +1,6 @@
 """Where an operation runs: on which back end, and on which ranks."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -13,8 +14,12 @@ from torch import Tensor
 from spkid_torch.errors import require
 from spkid_torch.kernels.form import Form
 
-BACKENDS = {"torch": ("cpu", "cuda"), "numba": ("cpu",), "triton": ("cuda", "cpu")}
-"""Each is the module `NAME_backend`, with its devices. Triton's CPU is its interpreter."""
+BACKENDS = {
+    "torch": ("cpu", "cuda"),
+    "numba": ("cpu",),
+    "triton": ("cpu", "cuda") if os.environ.get("TRITON_INTERPRET") == "1" else ("cuda",),
+}
+"""Each is the module `NAME_backend`, with its devices."""
 
 FASTEST = {"cpu": "numba", "cuda": "torch"}
 

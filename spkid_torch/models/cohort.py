@@ -16,6 +16,8 @@ _PRIOR_SPREAD = 0.03
 _PRIOR_PAIRS = 4, 20
 _SPREAD_BY_LIKENESS, _WIDEST_PRIOR = 0.28, 1.7
 
+_SAME_PERSON = 8  # A pair that scores so far above the others is one voice under two names.
+
 # How far each distribution's upper tail reaches beyond the normal's, as κ in z + κ (z² - 1).
 # The enrolled speakers' needs less, since what makes some voices alike is in its spread.
 _USUAL_SKEW, _ENROLLED_SKEW = 0.06, 0.02
@@ -60,6 +62,7 @@ class Strangers(NamedTuple):
         if len(scores) < 2:
             return cls(usual, usual, 1.0)
         pairs = scores[torch.ones_like(scores, dtype=torch.bool).triu(1)]
+        pairs = pairs[pairs < pairs.median() + _SAME_PERSON]
         mean, scatter = float(pairs.mean()), float((pairs - pairs.mean()).square().sum())
         prior = min(1 + _SPREAD_BY_LIKENESS * max(mean - usual, 0), _WIDEST_PRIOR)
         variance = max((scatter + n * prior**2) / (len(pairs) - 1 + n) for n in _PRIOR_PAIRS)

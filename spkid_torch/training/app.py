@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -22,6 +23,7 @@ from spkid_torch.evaluation.runs import summary
 log = logging.getLogger(__name__)
 
 _SYMBOLS = {"model.size": "S", "features.dim": "D", "model.alpha": "alpha", "model.eta": "eta"}
+_PATHS = "data.path", "cache", "background", "hydra.run.dir", "hydra.sweep.dir"
 _NOT_IN_NAME = "hydra", "cache", "checkpoint_seconds"
 
 
@@ -77,14 +79,23 @@ def _resolved(config: DictConfig) -> dict[str, Any]:
     return cast(dict[str, Any], values)
 
 
+def _quoted(argument: str) -> str:
+    """Keep a path as text. Hydra would refuse `été` or `a (1)`, and read `2024_01` as a number."""
+    key, _, value = argument.partition("=")
+    if key not in _PATHS or re.match(r"""['"]|null$|choice\(|.*\$\{|$""", value):
+        return argument
+    paths = [value] if os.path.lexists(value) else value.split(",")
+    return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
+
+
 def main() -> None:
+    sys.argv[1:] = map(_quoted, sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then passes errors on rather than printing them.
     app = hydra.main("pkg://spkid_torch.conf", "config", version_base="1.3")(train)
     try:
         app()
     except OverrideParseException as error:
-        hint = """quote a value that holds , = ( ) or [ ] twice, as in "data.path='a (1)'\""""
-        sys.exit(f"Error: {error.override}: cannot be parsed; write KEY=VALUE, and {hint}")
+        sys.exit(f"Error: {error.override}: cannot be parsed; write KEY=VALUE or \"KEY='VALUE'\"")
     except (SpkidError, OSError, HydraException, OmegaConfBaseException) as error:
         sys.exit(f"Error: {_one_line(error)}")
     except KeyboardInterrupt:

@@ -17,8 +17,8 @@ from spkid_torch.algorithms.labelled import Labelled
 from spkid_torch.data.cache import Features, cached_features, key_of
 from spkid_torch.data.clips import Clip
 from spkid_torch.data.extraction import Extractor
-from spkid_torch.data.splits import some, split_clips
-from spkid_torch.errors import CorpusError, require
+from spkid_torch.data.splits import split_clips
+from spkid_torch.errors import CorpusError, require, some
 from spkid_torch.frames import Frames
 from spkid_torch.storage import Speaker
 
@@ -31,6 +31,7 @@ def listed_clips(config: Mapping[str, Any]) -> tuple[list[Clip], list[Clip]]:
     read = get_method(settings.pop("_target_"))
     for name in settings:
         require(name in signature(read).parameters, f"data.{name}: no such setting")
+    require(config["split"].keys() == {"train", "test"}, "split: has only train and test")
     return split_clips(read(**settings), **config["split"], seed=config["seed"])
 
 
@@ -99,6 +100,9 @@ class Corpus:
     def check(self, least_frames: int) -> None:
         """Refuse audio that is unusable, tested after being trained on, or too little."""
         trained = {self.digest(clip): clip for clip in self.training}
+        if twice := [c for c in self.training if trained[self.digest(c)].speaker != c.speaker]:
+            rule = "under another speaker; give each recording one"
+            raise CorpusError(*(f"{c}: copies {trained[self.digest(c)]}, {rule}" for c in twice))
         if copies := [clip for clip in self.testing if self.digest(clip) in trained]:
             rule = "the same audio cannot be in both training and test; remove one"
             raise CorpusError(

@@ -39,6 +39,7 @@ class Options:
     held_out: float
     rehearse: bool
     checkpoint_seconds: float
+    cache: str
 
     def __post_init__(self) -> None:
         require(self.seed >= 0, f"seed={self.seed}: must be 0 or more")
@@ -48,6 +49,8 @@ class Options:
 
 def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Train as the resolved config says, unless the folder holds that run. Gives its metrics."""
+    if (path := config["data"].get("path")) is not None:  # One name, wherever a run starts.
+        config = {**config, "data": {**config["data"], "path": str(as_path(path).absolute())}}
     options = build(Options, {key: config[key] for key in Options.__annotations__}, "")
     features = build(FeatureSettings, config["features"], "features")
     stages = stages_of(config["model"])
@@ -58,12 +61,16 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     began = time.perf_counter()
     shortest = _WORD_SECONDS if config["data"].get("words") else Extractor.shortest
     extractor = Extractor(MFCC(features).to(device), options.channel, shortest)
-    corpus = Corpus(*listed_clips(config), extractor, as_path(config["cache"]) / "features")
+    corpus = Corpus(*listed_clips(config), extractor, as_path(options.cache) / "features")
     corpus.check(max(stage.least_frames() for stage in stages))
     seconds = {"features": time.perf_counter() - began}
 
     tested = [(str(clip), clip.speaker) for clip in corpus.testing]
-    settings = {**asdict(options), "checkpoint_seconds": None}, config["model"], device.type
+    settings = (
+        {**asdict(options), "checkpoint_seconds": None, "cache": None},
+        config["model"],
+        device.type,
+    )
     begun = start and storage.checksum("", start.model.state_dict())
     fingerprint = key_of(corpus.key, tested, settings, begun)
     if finished := results.finished(folder, fingerprint):

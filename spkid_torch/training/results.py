@@ -4,6 +4,7 @@ import json
 import platform
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from spkid_torch import storage
 from spkid_torch.errors import SpkidError
 from spkid_torch.evaluation.metrics import ranks, wilson_interval
 from spkid_torch.evaluation.runs import METRICS, PREDICTIONS, Prediction, confusions
-from spkid_torch.files import atomic, file_digest, write_csv, write_json
+from spkid_torch.files import atomic, write_csv, write_json
 from spkid_torch.training.corpus import Corpus
 
 if TYPE_CHECKING:
@@ -32,18 +33,20 @@ def finished(folder: Path, fingerprint: str) -> dict[str, Any] | None:
     if not ((folder / METRICS).exists() and (folder / MODEL).exists()):
         return None
     metrics: dict[str, Any] = json.loads((folder / METRICS).read_bytes())
-    if metrics.get("fingerprint") == fingerprint:
-        return metrics
-    if metrics.get("model_sha256") != file_digest(folder / MODEL):
+    return metrics if metrics.get("fingerprint") == fingerprint else None
+
+
+def _refuse_to_lose(model: Path) -> None:
+    if model.exists() and not storage.load(model).from_run:
         raise SpkidError(
-            f"{folder / MODEL}: was changed after its training, and this run would replace it;"
+            f"{model}: was enrolled into or changed, and this run would replace it;"
             " move it, or give another hydra.run.dir"
         )
-    return None
 
 
 def begin(folder: Path, config: Mapping[str, Any]) -> None:
     """An earlier model stays until the new one is whole, but its results and curves go."""
+    _refuse_to_lose(folder / MODEL)
     for file in [folder / METRICS, folder / PREDICTIONS, *folder.glob("events.out.tfevents.*")]:
         file.unlink(missing_ok=True)
     with atomic(folder / "config.yaml", "w") as text:
@@ -59,7 +62,8 @@ def finish(
     board: "TensorBoardLogger",
 ) -> dict[str, Any]:
     """Save the model, test it and report."""
-    storage.save(stored, folder / MODEL)
+    _refuse_to_lose(folder / MODEL)
+    storage.save(replace(stored, from_run=True), folder / MODEL)
     began = time.perf_counter()
     predictions = predict(corpus, stored)
     facts["seconds"]["test"] = time.perf_counter() - began
@@ -80,7 +84,6 @@ def finish(
         "seed": config["seed"],
         "threads": torch.get_num_threads(),
         "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
-        "model_sha256": file_digest(folder / MODEL),
         "settings": {group: config[group] for group in ("model", "features", "data", "split")},
     }
     _publish(board, metrics, predictions)

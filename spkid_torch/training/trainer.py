@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import lightning as L
+import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.loggers import TensorBoardLogger
@@ -41,6 +42,8 @@ def trainer_for(settings: Mapping[str, Any], folder: Path, checkpoint_seconds: f
     """`settings` is the `trainer` config."""
     options = dict(settings)
     bars = [StageBars()] if options.pop("enable_progress_bar") else []
+    if options["devices"] == "auto":
+        options["devices"] = torch.cuda.device_count() if options["accelerator"] == "cuda" else 1
     alone = options["num_nodes"] == 1 and options["devices"] == 1
     launched = SLURMEnvironment.detect() or TorchElasticEnvironment.detect()
     # Lightning's default would run the command again for each rank, and with it a whole sweep.

@@ -21,23 +21,22 @@ _MICROPHONE = re.compile(r"(.+)_mic\d")
 def audio_files(path: listing.Location) -> list[Path]:
     """List the recordings at any depth. Where a name does not tell, the file's header does."""
     folder = listing.existing_folder(path)
-    files = [
+    return [
         file
         for file in listing.files_under(folder)
         if _AUDIO.fullmatch(file.suffix)
         or (not _NOT_AUDIO.fullmatch(file.suffix) and is_audio(file))
     ]
-    if not files:
-        raise CorpusError(f"{folder}: holds no audio files; give the folder with the recordings")
-    return files
 
 
 def read(path: listing.Location) -> list[Clip]:
     """List `SPEAKER/[SESSION/]FILE`, which may lie under `train/` and `test/`."""
     folder = listing.existing_folder(path)
     places = _unwrapped({file: file.relative_to(folder).parts for file in audio_files(folder)})
+    if not places:
+        raise CorpusError(f"{folder}: holds no audio files; give the folder with the recordings")
     tops = {parts[0].lower() for parts in places.values()}
-    if not tops <= _PARTITIONS:
+    if not (tops >= _SPLITS.keys() or (tops <= _PARTITIONS and tops & _SPLITS.keys())):
         return [_clip(file, parts, None) for file, parts in places.items()]
     if not tops <= _SPLITS.keys():
         raise CorpusError(
@@ -60,7 +59,7 @@ def _unwrapped(places: dict[Path, tuple[str, ...]]) -> dict[Path, tuple[str, ...
 def _clip(file: Path, parts: tuple[str, ...], split: Split | None) -> Clip:
     if len(parts) < 2:
         raise CorpusError(
-            f"{file}: is in no speaker's folder; move it into one, or give the folder above"
+            f"{file}: is in no speaker's folder; give the folder above, or enrol with --name"
         )
     # VCTK has each sentence from two microphones: the pair must not straddle the split.
     take = _MICROPHONE.fullmatch(file.stem)

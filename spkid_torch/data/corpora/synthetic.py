@@ -39,9 +39,15 @@ _SLOPPINESS = 0.045  # How far each spoken phone's lie from the speaker's.
 
 
 def read(
-    path: listing.Location, speakers: int = 20, clips: int = 10, seconds: float = 3, seed: int = 0
+    store: listing.Location,
+    speakers: int = 20,
+    clips: int = 10,
+    seconds: float = 3,
+    seed: int = 0,
+    path: None = None,
 ) -> list[Clip]:
-    """List `clips` clips of each speaker, first writing under `path` any that are not there."""
+    """List `clips` clips of each speaker, first writing under `store` any that are not there."""
+    require(path is None, f"data.path={path}: say what it is, with data=folder or data=manifest")
     for key, count, least in ("speakers", speakers, 1), ("clips", clips, 1), ("seed", seed, 0):
         require(
             isinstance(count, int) and count >= least,
@@ -52,7 +58,7 @@ def read(
         f"data.seconds={seconds} is impossible; give 0.25 to 600",
     )
     # A clip does not depend on the counts, so corpora of any size share their files.
-    folder = as_path(path) / f"v{_VERSION}-seed{seed}-{seconds:g}s"
+    folder = as_path(store) / f"v{_VERSION}-seed{seed}-{seconds:g}s"
     corpus = []
     for speaker in range(speakers):
         name = f"synthetic-{speaker:03}"
