@@ -190,7 +190,8 @@ class Identifier:
         def evidence(waveforms: Sequence[Tensor]) -> Tensor:
             return self.model.evidence(self.model(self.mfcc(waveforms)))
 
-        return timeline.turns(speech, evidence, threshold, self.speakers)
+        usual = None if threshold is None else self.threshold(0.5)
+        return timeline.turns(speech, evidence, threshold, usual, self.speakers)
 
     def enroll(
         self, voices: Voices, audio: Sources | None = None, sample_rate: int | None = None

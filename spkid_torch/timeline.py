@@ -20,6 +20,7 @@ _FINE_WINDOW, _FINE_STEP, _REACH = 30, 5, 40
 _SHORTEST = 30
 
 _CHANGE_COST = 1.2  # In units of the median lead of a window's best speaker over the next.
+_WAY_UP = 0.3
 _WINDOWS_AT_ONCE = 256
 
 
@@ -38,9 +39,12 @@ Scorer = Callable[[Sequence[Tensor]], Tensor]
 
 
 def turns(
-    speech: Speech, evidence: Scorer, threshold: float | None, names: list[str]
+    speech: Speech, evidence: Scorer, threshold: float | None, usual: float | None, names: list[str]
 ) -> list[Turn]:
-    """The turns in order, each with its best speaker's evidence."""
+    """The turns in order, each with its best speaker's evidence.
+
+    `usual` is the median of a stranger's best evidence. For a closed set, both are None.
+    """
     blocks = torch.from_numpy(speech.samples).view(len(speech.blocks), -1)
 
     def scores(spans: Sequence[tuple[int, int]]) -> np.ndarray:
@@ -55,7 +59,7 @@ def turns(
         return scores([(max(at - window // 2, 0), at + window // 2) for at in inside])
 
     edges, pauses = [0], _pauses(speech.blocks)
-    for change in _changes(around, len(blocks), threshold).tolist():
+    for change in _changes(around, len(blocks), usual).tolist():
         # A change that is found near a pause happened in it.
         close = pauses[abs(pauses - change) <= _REACH]
         edge = int(close[abs(close - change).argmin()]) if len(close) else change
@@ -71,13 +75,13 @@ def turns(
 
 
 def _changes(
-    around: Callable[[np.ndarray, int], np.ndarray], length: int, threshold: float | None
+    around: Callable[[np.ndarray, int], np.ndarray], length: int, usual: float | None
 ) -> np.ndarray:
     """The blocks at which the voice changes. `around` scores windows of a size at given blocks."""
     windows = around(np.arange(_STEP // 2, length, _STEP), _WINDOW)
     nobody = windows.shape[1]
-    if threshold is not None:
-        windows = np.insert(windows, nobody, threshold, axis=1)
+    if usual is not None:
+        windows = np.column_stack([windows, _nobodys(windows, usual)])
     path = best_path(windows)
     changes = np.flatnonzero(np.diff(path)) + 1
     places, before, after = changes * _STEP, path[changes - 1], path[changes]
@@ -90,6 +94,19 @@ def _changes(
         leads = near[rows, :, before[known]] - near[rows, :, after[known]]
         places[known] += shifts[np.pad(leads, ((0, 0), (1, 0))).cumsum(1).argmax(1)]
     return places
+
+
+def _nobodys(windows: np.ndarray, usual: float) -> np.ndarray:
+    """Nobody's score for each window: part of the way from a stranger's to its best speaker's own.
+
+    How well a speaker scores depends on the recording, so a fixed level would either cut up their
+    turns or add strangers to them.
+    """
+    best, score = windows.argmax(1), windows.max(1)
+    own = np.zeros(windows.shape[1])
+    for speaker in np.unique(best):
+        own[speaker] = np.quantile(score[best == speaker], 0.7)
+    return usual + _WAY_UP * np.maximum(own[best] - usual, 0)
 
 
 def best_path(scores: np.ndarray) -> np.ndarray:
