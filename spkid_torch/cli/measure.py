@@ -86,6 +86,8 @@ def report(folder: Path, out: Path | None) -> None:
     runs, unfinished = read_runs(folder)
     sweep, out = Sweep(runs), out or folder
     table = sweep.table()
+    write_csv(out / "report.csv", table.header, table.rows)
+    write_page(sweep, folder.resolve().name, unfinished, out / "report.html")
     common.print_table(table.header[:-2], [row[:-2] for row in table.rows])
     for title, header, rows in (sweep.means(), sweep.comparisons()):
         if len(sweep.methods) > 1:
@@ -94,6 +96,4 @@ def report(folder: Path, out: Path | None) -> None:
     if sweep.synthetic:
         click.echo(f"\nThese runs include {SYNTHETIC}.")
     common.complain(*(f"{each}: is unfinished or untested" for each in unfinished), kind="Warning")
-    write_csv(out / "report.csv", table.header, table.rows)
-    write_page(sweep, folder.resolve().name, unfinished, out / "report.html")
     click.echo(f"\n{out / 'report.csv'}\n{out / 'report.html'}")
