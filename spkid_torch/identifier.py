@@ -152,7 +152,7 @@ class Identifier:
         for outcomes, frames in self._extractor.batches(sources):
             judged: Iterator[Match] = iter([])
             if frames and prune and threshold is None and isinstance(model, FrameModel):
-                judged = iter(self._judge(pruned_scores(frames, model.form(), top), None, top))
+                judged = iter(self._judge(pruned_scores(frames, model.kept_form(), top), None, top))
             elif frames:
                 judged = iter(self._judge(model(frames), threshold, top))
             for outcome in outcomes:

@@ -73,6 +73,15 @@ def test_long_sums_keep_their_precision(device):
         assert_close(kernels.score(Frames.pack([values]), form)[0, 0] / 400_000, exact, 1e-5)
 
 
+def test_a_kept_form_follows_its_model():
+    books = agreement.random_model(3, 2, 4, "vq")
+    assert books.kept_form() is books.kept_form()
+    books.codes.add_(1)
+    assert books.kept_form().bias.equal(books.form().bias)
+    books.codes = books.codes + 1
+    assert books.kept_form().bias.equal(books.form().bias)
+
+
 def test_pruning_keeps_the_winner_and_its_exact_score(device):
     speech = random_speech(speakers=200, clips=1, dim=12, frames=(100, 400), device=device)
     books = run([LBG(4)], Training(speech))

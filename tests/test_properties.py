@@ -7,6 +7,7 @@ import pytest
 import torch
 from support import RECIPES, assert_close, configured, random_speech
 
+from spkid_torch.algorithms import labelled
 from spkid_torch.algorithms.labelled import Labelled
 from spkid_torch.algorithms.recipe import stages_of
 from spkid_torch.algorithms.stage import Training, run
@@ -83,6 +84,14 @@ def test_the_configs_hold_the_stages_defaults(name):
         for field in fields(stage):
             value = recipe_of(name)[field.name]
             assert (tuple(value) if isinstance(value, list) else value) == field.default
+
+
+def test_fitting_speakers_in_blocks_changes_nothing(monkeypatch):
+    speech = random_speech(65, clips=1)
+    whole = fit("gmm", speech)
+    monkeypatch.setattr(labelled, "_PARAMETERS_AT_ONCE", 1)
+    assert len(list(speech.parts(SIZE))) == 3
+    assert_close(fit("gmm", speech).means, whole.means)
 
 
 @pytest.mark.parametrize("clips", [1, 2, 7])

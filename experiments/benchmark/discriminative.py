@@ -126,7 +126,12 @@ def mmd(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
             ours, updated = timed(_ours(stage, speech, model))
             peer, theirs, expected = fastest(peers, 16, None)
             clips = speech.frames.slice(0, 10)
-            agree(work, updated(clips), expected(clips), 1e-3 if stage.iterations == 1 else 0.03)
+            scores = [each(clips) for each in (updated, expected)]
+            if stage.iterations == 1:
+                agree(work, *scores, 1e-3)
+            else:  # A shortlist moves distant speakers a little differently.
+                agree(work, *(1 + each.argmax(1) for each in scores), 0)
+                agree(work, *(each.mean(1) for each in scores), 0.01)
             yield Result(work, str(shape), ours, peer, theirs)
 
 

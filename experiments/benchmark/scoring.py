@@ -114,7 +114,6 @@ def _race(
     rate = 2 * len(frames.values) * model.form().weights.numel() / ours
     yield Result(f"{kind} scoring", str(shape), ours, peer, theirs, f"{rate / product_rate():.2f}")
     if shape.speakers >= 500:
-        form = model.form()  # An Identifier keeps it.
-        ours, pruned = timed(lambda: pruned_scores(frames, form, 5))
+        ours, pruned = timed(lambda: pruned_scores(frames, model.kept_form(), 5))
         agree("pruning", pruned.amax(1), expected.amax(1), 1e-3)
         yield Result(f"{kind} identification, pruned", str(shape), ours, peer, theirs)

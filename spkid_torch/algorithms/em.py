@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from spkid_torch.algorithms.labelled import Labelled
@@ -34,11 +35,17 @@ class EM(Stage):
         speech = training.speech
         model = training.current(Mixtures) if index else training.current(Codebooks)
         means = model.means if isinstance(model, Mixtures) else model.codes
-        statistics = speech.accumulate(model.form())
-        floor = self.floor * speech.spread
-        training.model, floored = maximise(statistics, means, model.origin, floor)
-        likelihood = statistics.totals.sum() / len(speech.frames.values)
-        return {"likelihood": likelihood, "floored": floored} if index else {}
+        blocks, totals, floored = [], [], []
+        for some, part in speech.parts(means.shape[1]):
+            statistics = part.accumulate(model.only(some).form())
+            block, share = maximise(statistics, means[some], model.origin, self.floor * part.spread)
+            blocks.append(block)
+            totals.append(statistics.totals.sum())
+            floored.append(share * part.speakers)
+        training.model = Mixtures.joined(*blocks)
+        likelihood = torch.stack(totals).sum() / len(speech.frames.values)
+        report = {"likelihood": likelihood, "floored": torch.stack(floored).sum() / speech.speakers}
+        return report if index else {}
 
 
 def maximise(

@@ -13,6 +13,7 @@ from spkid_torch.errors import require
 from spkid_torch.frames import Frames, offsets_of, ranges
 
 _LEAST_VARIANCE = 1e-4
+_PARAMETERS_AT_ONCE, _FEWEST_AT_ONCE = 1 << 18, 32
 _SCORES_AT_ONCE = 1 << 23
 _MOST_REHEARSED = 2_000_000  # Frames, so that holding out never copies a large corpus.
 
@@ -78,6 +79,18 @@ class Labelled:
         count = max(1, _SCORES_AT_ONCE // self.speakers)
         for frames, labels in zip(self.frames.blocks(count), self.labels.split(count), strict=True):
             yield kernels.score(frames, form), labels
+
+    def parts(self, size: int) -> Iterator[tuple[slice, "Labelled"]]:
+        """Blocks of speakers whose statistics for `size` components stay in a CPU's cache."""
+        count = max(_PARAMETERS_AT_ONCE // (size * self.frames.dim), _FEWEST_AT_ONCE)
+        if not self.labels.is_cpu or count >= self.speakers:
+            yield slice(None), self
+            return
+        for first in range(0, self.speakers, count):
+            some, frames = slice(first, first + count), self.by_speaker.slice(first, first + count)
+            part = Labelled(frames, torch.arange(len(frames)))
+            vars(part).update(origin=self.origin, spread=self.spread[some])
+            yield some, part
 
     def cut(self, longest: int) -> Self:
         """The same frames, with each utterance cut into near-equal parts."""

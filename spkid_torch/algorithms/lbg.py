@@ -41,15 +41,17 @@ class LBG(Stage):
 
     def step(self, training: Training, index: int) -> Report:
         speech = training.speech
-        if index == 0:
-            origin = speech.origin
-            books = Codebooks(origin.repeat(speech.speakers, 1, 1), torch.ones_like(origin), origin)
+        if index:
+            earlier = training.current(Codebooks)
         else:
-            books = split(training.current(Codebooks), speech, min(2**index, self.size))
-        iterations = self.kmeans_iterations if index else 1
-        distortion = kmeans(books, speech, iterations, self.tolerance)
-        training.model = books
-        return {"distortion": distortion.mean()}
+            origin = speech.origin
+            earlier = Codebooks(
+                origin.repeat(speech.speakers, 1, 1), torch.ones_like(origin), origin
+            )
+        size, iterations = min(2**index, self.size), self.kmeans_iterations if index else 1
+        grown = [split(earlier.only(some), part, size) for some, part in speech.parts(size)]
+        training.model = books = Codebooks.joined(*grown)
+        return {"distortion": kmeans(books, speech, iterations, self.tolerance).mean()}
 
 
 def split(books: Codebooks, speech: Labelled, size: int) -> Codebooks:
@@ -65,6 +67,16 @@ def split(books: Codebooks, speech: Labelled, size: int) -> Codebooks:
 
 def kmeans(books: Codebooks, speech: Labelled, iterations: int, tolerance: float) -> Tensor:
     """Move codes to their cells' means. Gives each speaker's last measured mean distortion."""
+    codes, distortions = torch.empty_like(books.codes), []
+    for some, part in speech.parts(books.codes.shape[1]):
+        block = books.only(some)
+        distortions.append(_iterate(block, part, iterations, tolerance))
+        codes[some] = block.codes
+    books.codes = codes
+    return torch.cat(distortions)
+
+
+def _iterate(books: Codebooks, speech: Labelled, iterations: int, tolerance: float) -> Tensor:
     frames = speech.by_speaker.lengths
     distortion = torch.full_like(frames, torch.inf, dtype=torch.float64)
     active = torch.ones_like(frames, dtype=torch.bool)

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from torch import Tensor
 
 from spkid_torch.evaluation.metrics import Tradeoff
@@ -143,6 +143,9 @@ def time_against_accuracy(sweep: Sweep) -> Figure:
     figure, axes = _axes(
         sweep.synthetic, xlabel="seconds of training", ylabel="accuracy %", xscale="log"
     )
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
     for place, (method, runs) in enumerate(sweep.methods.items()):
         points = [max(run.seconds, 1e-3) for run in runs], [100 * run.accuracy for run in runs]
         axes.plot(*points, ls="", alpha=0.8, label=method, **_style(place))

@@ -51,8 +51,18 @@ class FrameModel(SpeakerModel):
     A buffer of one axis is shared. Every other has the speakers on its first.
     """
 
+    _kept: tuple[object, object, kernels.Form] | None = None
+
     @abstractmethod
     def form(self) -> kernels.Form: ...
+
+    def kept_form(self) -> kernels.Form:
+        """The form, made again only when a buffer has changed. It can cost more than pruning."""
+        buffers = list(self.buffers())  # Kept too, so that no other tensor takes their ids.
+        state = [(id(each), each.is_inference() or each._version) for each in buffers]
+        if self._kept is None or self._kept[0] != state:
+            self._kept = state, buffers, self.form()
+        return self._kept[2]
 
     def forward(self, frames: Frames | Tensor) -> Tensor:
         """Scores, `(utterances, speakers)`. Higher is better.
@@ -72,17 +82,20 @@ class FrameModel(SpeakerModel):
         best = scores.topk(count + 1).values
         return scores - (best.sum(1, keepdim=True) - scores.maximum(best[:, -1:])) / count
 
-    def joined(self, other: Self) -> Self:
-        """This model's speakers and then the other's."""
-        theirs = other.state_dict()
-        return self._changed(lambda name, own: torch.cat([own, theirs[name]]))
+    def joined(self, *others: Self) -> Self:
+        """This model's speakers and then the others'."""
+        if not others:
+            return self
+        return self._changed(
+            lambda name, own: torch.cat([own, *(o.get_buffer(name) for o in others)])
+        )
 
-    def only(self, speakers: Tensor) -> Self:
-        return self._changed(lambda _, own: own.index_select(0, speakers))
+    def only(self, speakers: Tensor | slice) -> Self:
+        return self._changed(lambda _, own: own[speakers])
 
     def without(self, speaker: int) -> Self:
         return self._changed(lambda _, own: torch.cat([own[:speaker], own[speaker + 1 :]]))
 
     def _changed(self, change: Callable[[str, Tensor], Tensor]) -> Self:
-        buffers = self.state_dict().items()
+        buffers = self.named_buffers(remove_duplicate=False)
         return type(self)(**{k: change(k, v) if v.ndim > 1 else v for k, v in buffers})
