@@ -17,7 +17,7 @@ LONGEST_PAUSE = 0.6
 # In blocks of 10 ms.
 _WINDOW, _STEP = 100, 25
 _FINE_WINDOW, _FINE_STEP, _REACH = 30, 5, 40
-_SHORTEST = 30
+_SHORTEST, _LAPSE = 30, 150
 
 _CHANGE_COST = 1.2  # In units of the median lead of a window's best speaker over the next.
 _WAY_UP = 0.3
@@ -83,6 +83,11 @@ def _changes(
     if usual is not None:
         windows = np.column_stack([windows, _nobodys(windows, usual)])
     path = best_path(windows)
+    runs = np.split(np.arange(len(path)), np.flatnonzero(np.diff(path)) + 1)
+    for run in runs[1:-1]:
+        # So brief a lapse is a breath or a change of speaker, far more often than a stranger.
+        if path[run[0]] == nobody and len(run) * _STEP <= _LAPSE:
+            path[run] = np.where(run < run.mean(), path[run[0] - 1], path[run[-1] + 1])
     changes = np.flatnonzero(np.diff(path)) + 1
     places, before, after = changes * _STEP, path[changes - 1], path[changes]
     # Between two known speakers, brief windows need only choose one or the other.
