@@ -88,8 +88,21 @@ def test_optuna_maximises_the_validation_accuracy(tmp_path):
     assert f"best_value: {max(run['validation_accuracy'] for run in runs)}" in best
 
 
+# Registered first, so run last. A group that is left open aborts a rank only now and then.
+AT_EXIT = """
+import atexit, sys
+
+@atexit.register
+def report():
+    if "torch" in sys.modules and sys.modules["torch"].distributed.is_initialized():
+        print("Warning: the process group is still open", file=sys.stderr)
+"""
+
+
 def test_two_ranks_match_one_process_under_multirun(tmp_path):
-    sweep(tmp_path, "trainer.accelerator=cpu", "trainer.devices=2", "model=gmm_mmd,supervector")
+    (tmp_path / "sitecustomize.py").write_text(AT_EXIT)
+    ranks = "trainer.accelerator=cpu", "trainer.devices=2", "model=gmm_mmd,supervector"
+    sweep(tmp_path, *ranks, env=os.environ | {"PYTHONPATH": str(tmp_path)})
     runs = finished(tmp_path)
     assert [run["ranks"] for run in runs.values()] == [2, 2]
     for folder, run in runs.items():

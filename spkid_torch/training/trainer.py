@@ -1,5 +1,6 @@
 """Setting up Lightning's trainer and TensorBoard."""
 
+import atexit
 import logging
 import signal
 import warnings
@@ -32,6 +33,16 @@ class SharedKernels(DDPStrategy):
 
     def configure_ddp(self) -> None:
         pass
+
+    def setup_distributed(self) -> None:
+        super().setup_distributed()
+        atexit.register(_leave_the_group)
+
+
+def _leave_the_group() -> None:
+    """A Gloo thread that frees a tensor while Python shuts down aborts the process."""
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def board(folder: Path) -> TensorBoardLogger:
