@@ -49,13 +49,17 @@ def test_a_sweep_survives_a_failing_job_and_skips_finished_ones(tmp_path):
     ("arguments", "words"),
     [
         ("model=nothing", "model/nothing"),
-        ("model.sise=3", "model.sise"),
+        ("model.sise=3", "model.sise: no such setting"),
         ("data=manifest", "data.path is needed"),
         ("data=manifest data.path=gone.csv", "gone.csv"),
         ("data.path=voices", "data=folder"),
         ("data=folder data.path=été(1)/2024_01", "été(1)/2024_01: no such folder"),
         ("model.size=16,32", "multirun"),
         ("model.size=[", "model.size"),
+        (
+            "model=hwd model.c=paper model.size=8 trainer.accelerator=cpu trainer.devices=2",
+            "c=paper",
+        ),
     ],
 )
 def test_a_mistake_is_one_line(tmp_path, arguments, words):
@@ -73,6 +77,12 @@ def test_joblib_shares_the_cores_out(tmp_path):
     assert len(runs) == 2
     assert len({folder.parent for folder in runs}) == 1
     assert sum(run["threads"] for run in runs.values()) <= max(os.cpu_count(), 2)
+
+
+def test_joblib_can_launch_ranks(tmp_path):
+    launcher = "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
+    sweep(tmp_path, *launcher, "model=vq", "trainer.accelerator=cpu", "trainer.devices=2")
+    assert [run["ranks"] for run in finished(tmp_path).values()] == [2]
 
 
 def test_submitit_in_its_local_mode(tmp_path):

@@ -107,4 +107,6 @@ def _one_line(error: Exception) -> str:
     text = re.split(
         r"\n\s*(?:Config search path|See https|full_key)", str(error) or str(error.__cause__)
     )[0]
+    if unknown := re.match(r"Could not override '(\w+\.[\w.]+)'", text):
+        return f"{unknown[1]}: no such setting here; check its spelling, and that each model has it"
     return " ".join(re.sub(r"(?<![.:\n])\n(?!\t)", ". ", text.strip()).split())
