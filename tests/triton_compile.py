@@ -29,8 +29,8 @@ def main(capability):
 
     JITFunction.run = compile_instead
     triton_backend._is_hopper = lambda _: capability == 90
-    for case in agreement.Case(130, 64, 90, "pndm"), agreement.Case(130, 16, 36, "gmm"):
-        frames, form = agreement.problem(case, torch.device("cpu"))
+    for shape in (64, 90, "vq"), (64, 90, "pndm"), (16, 36, "gmm"):
+        frames, form = agreement.problem(agreement.Case(130, *shape), torch.device("cpu"))
         triton_backend.score(frames.values, frames.offsets, form)
         runs = frames.offsets[:-1], frames.lengths, torch.zeros_like(frames.lengths)
         triton_backend.accumulate(frames.values, *runs, int(frames.lengths.max()), form, 2)

@@ -304,3 +304,9 @@ def test_a_common_file_imports_nothing_slow(tmp_path):
     )
     command = [sys.executable, "-c", script, written(tmp_path, "flac")]
     assert subprocess.check_output(command, text=True).strip() == "set()"
+
+
+def test_a_tag_in_latin_1_is_passed_over(tmp_path):
+    ffmpeg("mp3", "libmp3lame", id3v2_version="0")(path := tmp_path / "a.mp3", VOICE)
+    path.write_bytes(path.read_bytes() + "TAGCafé".encode("latin-1").ljust(128, b"\0"))
+    assert likeness(load_speech(path, RATE).samples, CLEAN.samples) > 0.95
