@@ -32,7 +32,7 @@ def test_the_report(folder):
     result = spkid("report", folder)
     assert result.exit_code == 0
     assert "model.alpha" in result.stdout
-    assert "failed: is unfinished" in result.stderr
+    assert f"unfinished or untested: {folder / 'failed'}" in result.stderr
     with (folder / "report.csv").open(encoding="utf-8") as file:
         rows = {row["folder"]: float(row["accuracy %"]) for row in csv.DictReader(file)}
     assert rows == {run.folder.name: round(100 * run.accuracy, 1) for run in read_runs(folder)[0]}
@@ -59,6 +59,8 @@ def test_for_one_run_each_the_paired_test_is_mcnemars(folder, tmp_path):
     wins, losses = pairs.count((True, False)), pairs.count((False, True))
     (row,) = sweep.comparisons().rows
     assert row[3:] == [wins, losses, pytest.approx(binomtest(wins, wins + losses).pvalue, rel=0.05)]
+    assert ("cannot tell" in sweep.verdict()) == (row[-1] >= 0.05)
+    assert better.method in sweep.verdict()
 
 
 def test_corpora_are_never_pooled(folder, trained, tmp_path):

@@ -6,6 +6,7 @@ import click
 
 import spkid_torch
 from spkid_torch.cli import common
+from spkid_torch.errors import some
 from spkid_torch.evaluation.runs import SYNTHETIC, read_runs
 from spkid_torch.files import write_csv, write_json
 
@@ -89,11 +90,14 @@ def report(folder: Path, out: Path | None) -> None:
     write_csv(out / "report.csv", table.header, table.rows)
     write_page(sweep, folder.resolve().name, unfinished, out / "report.html")
     common.print_table(table.header[:-2], [row[:-2] for row in table.rows])
-    for title, header, rows in (sweep.means(), sweep.comparisons()):
-        if len(sweep.methods) > 1:
-            click.echo(f"\n{title}")
-            common.print_table(header, rows)
+    means = [sweep.means()] if len(runs) > len(sweep.methods) else []
+    for title, header, rows in [*means, sweep.comparisons()] if len(sweep.methods) > 1 else []:
+        click.echo(f"\n{title}")
+        common.print_table(header, rows)
+    if verdict := sweep.verdict():
+        click.echo(f"\n{verdict}")
     if sweep.synthetic:
         click.echo(f"\nThese runs include {SYNTHETIC}.")
-    common.complain(*(f"{each}: is unfinished or untested" for each in unfinished), kind="Warning")
+    if unfinished:
+        common.complain(f"unfinished or untested: {some(unfinished)}", kind="Warning")
     click.echo(f"\n{out / 'report.csv'}\n{out / 'report.html'}")

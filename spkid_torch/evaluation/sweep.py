@@ -15,6 +15,7 @@ from spkid_torch.evaluation.runs import Run, confusions
 K = TypeVar("K", bound=Hashable)
 
 _SHAPE = "model.size", "features.dim"
+_SIGNIFICANT = 0.05
 
 
 class Table(NamedTuple):
@@ -89,6 +90,7 @@ class Sweep:
                 *(run.metrics["choices"].get(name) for name in chosen),
                 *(_percent(x) for x in (run.accuracy, *run.metrics["accuracy_interval"])),
                 run.metrics["counts"]["test_clips"],
+                (held := run.metrics["validation_accuracy"]) and _percent(held),
                 round(run.seconds, 2),
                 "synthetic" if run.metrics["synthetic"] else "real",
                 run.folder.name,
@@ -96,9 +98,9 @@ class Sweep:
             for method, runs in self.methods.items()
             for run in sorted(runs, key=lambda r: [sortable(r.settings.get(k)) for k in keys])
         ]
-        measures = ["accuracy %", "95% low", "95% high", "clips", "seconds", "speech", "folder"]
+        measures = ["accuracy %", "95% low", "95% high", "clips", "validation %", "seconds"]
         names = ["S", "D", *self.swept, *(f"chosen {name}" for name in chosen)]
-        return Table("Runs", ["method", *names, *measures], rows)
+        return Table("Runs", ["method", *names, *measures, "speech", "folder"], rows)
 
     def means(self) -> Table:
         rows = [
@@ -132,6 +134,16 @@ class Sweep:
                 )
         header = ["method", "against", "fewer errors %", "clips better", "clips worse", "p"]
         return Table("Paired tests", header, rows)
+
+    def verdict(self) -> str:
+        """The most accurate method, and those that the paired tests cannot tell from it."""
+        *others, best = self.methods
+        tests = {row[1]: row[-1] for row in self.comparisons().rows if row[0] == best}
+        if not others or len(tests) < len(others):
+            return ""
+        if close := [name for name in reversed(others) if tests[name] >= _SIGNIFICANT]:
+            return f"These clips cannot tell {best} from {', '.join(close)} (p >= {_SIGNIFICANT})."
+        return f"{best} is more accurate than each other method (p < {_SIGNIFICANT})."
 
     def most_confused(self, count: int = 10) -> Table:
         counts = confusions(each for run in self.runs for each in run.predictions)
