@@ -6,20 +6,24 @@ CORPORA holds the lists and `strangers/` that docs/results.md describes.
 import subprocess
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import soundfile
 import torch
+from torch import Tensor
 
+from experiments.rooms import ROOMS
 from experiments.timing import print_table
 from spkid_torch import Identifier
 from spkid_torch.data.clips import Clip
 from spkid_torch.data.corpora import manifest
-from spkid_torch.models import Supervectors
+from spkid_torch.models import SpeakerModel, Supervectors
 
 LISTS = "libri-cross", "libri-3-7", "libri-8-2", "an4-3-7", "an4-8-2"
-ROSTERS = 60
+COUNTS = 1, 2, 5, 20, 118
+ROSTERS, DRAWS = 60, 20
 
 
 def trained(path: Path, recipe: str) -> Identifier:
@@ -40,7 +44,7 @@ def tested(path: Path) -> list[Clip]:
     return [clip for clip in manifest.read(path) if clip.split == "test"]
 
 
-def percent(share: float | torch.Tensor) -> str:
+def percent(share: float | Tensor) -> str:
     return f"{100 * float(share):.1f}"
 
 
@@ -59,15 +63,16 @@ def accuracy(corpora: Path, name: str) -> Iterator[list[str]]:
         ] + [""] * 3 * ("an4" in name)
 
 
-def accepted(identifier: Identifier, strangers: Path | list[Clip], count: int) -> str:
-    """The mean over random rosters, where an enrolled speaker's clips are not strangers'."""
-    model, scores = identifier.model, identifier.score(strangers)
+def owners_of(identifier: Identifier, clips: list[Clip]) -> Tensor:
+    return torch.tensor([identifier.speakers.index(clip.speaker) for clip in clips])
+
+
+def accepted(model: SpeakerModel, scores: Tensor, owners: Tensor | None, count: int) -> str:
+    """The mean over random rosters. Clips whose `owners` are on a roster are not its strangers."""
     assert isinstance(model, Supervectors)
-    owners = torch.full((len(scores),), -1)
-    if isinstance(strangers, list):
-        owners = torch.tensor([identifier.speakers.index(clip.speaker) for clip in strangers])
-    if count > model.speakers - 20 * isinstance(strangers, list):
+    if count > model.speakers - 20 * (owners is not None):
         return ""
+    owners = torch.full((len(scores),), -1) if owners is None else owners
     generator, shares = torch.Generator().manual_seed(0), []
     for _ in range(ROSTERS if count < model.speakers else 1):
         roster = torch.randperm(model.speakers, generator=generator)[:count]
@@ -75,6 +80,41 @@ def accepted(identifier: Identifier, strangers: Path | list[Clip], count: int) -
         best = scores[~torch.isin(owners, roster)][:, roster].amax(1)
         shares.append((best > some.threshold(0.05, count)).float().mean())
     return percent(torch.stack(shares).mean())
+
+
+def strangers(corpora: Path) -> Iterator[list[str]]:
+    identifier = enrolled(corpora / "libri-cross.csv")
+    trials = {
+        "libri-cross, and `strangers/`": (identifier, identifier.score(corpora / "strangers"), None)
+    }
+    for name in "libri-8-2", "an4-8-2":
+        identifier, clips = enrolled(corpora / f"{name}.csv"), tested(corpora / f"{name}.csv")
+        trials[f"{name}, and its others"] = (
+            identifier,
+            identifier.score(clips),
+            owners_of(identifier, clips),
+        )
+    for title, (identifier, scores, owners) in trials.items():
+        yield [title, *(accepted(identifier.model, scores, owners, n) for n in COUNTS)]
+
+
+def rooms(path: Path) -> Iterator[list[str]]:
+    """Accuracy where only the test clips are in a room, and strangers where everybody is."""
+    clips, tests, clean = manifest.read(path), tested(path), enrolled(path)
+    owners = owners_of(clean, tests)
+    for title, room in ROOMS.items():
+        heard = [room.hear(clip) for clip in tests]
+        voices = {
+            name: [room.hear(c) for c in clips if (c.speaker, c.split) == (name, "train")]
+            for name in clean.speakers
+        }
+        there, row = Identifier.create(device="cpu"), [title]
+        there.enroll(voices)
+        for model in clean.model.changed(rooms=clean.model.rooms[:0]), clean.model:
+            scores = Identifier(replace(clean.stored, model=model), "cpu").score(heard)
+            row.append(percent((scores.argmax(1) == owners).float().mean()))
+        scores = there.score(heard)
+        yield [*row, *(accepted(there.model, scores, owners, n) for n in COUNTS[:3])]
 
 
 def timeline(path: Path, seed: int) -> float:
@@ -113,22 +153,14 @@ def main(corpora: Path) -> None:
         ["list", "made by", *header], (row for name in LISTS for row in accuracy(corpora, name))
     )
 
-    counts, cross = (1, 2, 5, 20, 118), corpora / "libri-cross.csv"
-    cases = {
-        "libri-cross, and `strangers/`": (cross, corpora / "strangers"),
-        **{
-            f"{n}, and its other speakers": (corpora / f"{n}.csv", tested(corpora / f"{n}.csv"))
-            for n in ("libri-8-2", "an4-8-2")
-        },
-    }
-    rosters = ((title, enrolled(path), strangers) for title, (path, strangers) in cases.items())
-    rows = (
-        [title, *(accepted(model, others, n) for n in counts)] for title, model, others in rosters
+    print_table(
+        ["strangers accepted, by the number enrolled", *map(str, COUNTS)], strangers(corpora)
     )
-    print_table(["strangers accepted, by the number enrolled", *map(str, counts)], rows)
+    header = ["accuracy without the directions", "with", *(f"accepted by {n}" for n in COUNTS[:3])]
+    print_table(["room", *header], rooms(corpora / "libri-cross.csv"))
 
     shares = {
-        name: [timeline(corpora / f"{name}.csv", seed) for seed in range(5)]
+        name: [timeline(corpora / f"{name}.csv", seed) for seed in range(DRAWS)]
         for name in ("libri-cross", "libri-3-7", "an4-3-7")
     }
     print_table(

@@ -13,6 +13,7 @@ from spkid_torch.algorithms.stage import Training, run
 from spkid_torch.data.audio import Source, name_of
 from spkid_torch.data.extraction import Extractor
 from spkid_torch.errors import AudioError, SpkidError, require, some
+from spkid_torch.evaluation.likeness import lookalikes, misnamed
 from spkid_torch.evaluation.runs import UNKNOWN
 from spkid_torch.frames import Frames
 from spkid_torch.models import FrameModel, SpeakerModel
@@ -21,7 +22,6 @@ from spkid_torch.storage import Speaker, Stored
 
 _ENOUGH_SECONDS = 8
 _ENOUGH_SPEAKERS = 3
-_ALIKE = 0.005  # A voice sounds like another if fewer strangers than this come as close.
 _PROBE_FRAMES = 600
 _FRAMES_AT_ONCE = 1 << 19
 _CALIBRATION_LOST = "the calibration held for the earlier speakers only; calibrate again"
@@ -61,8 +61,14 @@ def enrol(
             "with so few enrolled, a stranger on the same microphone can pass for one of them;"
             " enrol more people from it, or calibrate on strangers recorded with it"
         )
+    probes, earlier = intake.probes.items(), len(stored.speakers)
+    outcome.warnings += misnamed(
+        stored.model, {n: p for n, p in probes if n < earlier}, stored.names
+    )
     stored = _changed(stored, model, speakers, outcome.warnings).reconciled()
-    outcome.warnings += _lookalikes(stored.model, intake.probes, speakers)
+    outcome.warnings += lookalikes(
+        stored.model, {n: p for n, p in probes if n >= earlier}, stored.names
+    )
     return stored, outcome
 
 
@@ -103,7 +109,7 @@ class _Intake:
         self.folded = {name.casefold(): name for name in stored.names}
         self.owners = {digest: each.name for each in self.speakers for digest in each.clips}
         self.probes: dict[int, Tensor] = {}
-        """Some frames of each new speaker."""
+        """Some of each speaker's new frames."""
 
     def batches(self, clips: Sequence[tuple[str, Source]]) -> Iterator[tuple[list[Tensor], Tensor]]:
         """The new utterances and their speakers' numbers, in bounded memory."""
@@ -144,8 +150,7 @@ class _Intake:
                     f"{name} and {alike} differ only in case, but are two speakers"
                 )
             self.speakers.append(Speaker(name, 0, []))
-            self.probes[number] = frames[:0]
-        if number in self.probes and len(self.probes[number]) < _PROBE_FRAMES:
+        if len(self.probes.setdefault(number, frames[:0])) < _PROBE_FRAMES:
             self.probes[number] = torch.cat([self.probes[number], frames])[:_PROBE_FRAMES].clone()
         earlier, hop = self.speakers[number], self.extractor.mfcc.settings.hop_seconds
         seconds = round(earlier.seconds + len(frames) * hop, 2)
@@ -193,22 +198,3 @@ def _with_trained(
     trained = run(stages, Training(speech))
     assert isinstance(trained, FrameModel)
     return model.joined(trained)
-
-
-def _lookalikes(
-    model: SpeakerModel, probes: dict[int, Tensor], speakers: list[Speaker]
-) -> list[str]:
-    """Compare each new voice with those that came before it."""
-    if not probes or model.speakers == 1:
-        return []
-    threshold = model.threshold(_ALIKE, model.speakers - 1)
-    if threshold is None:
-        return []
-    scores = model(Frames.pack(list(probes.values()))).cpu()
-    later = torch.arange(model.speakers) >= torch.tensor(list(probes)).unsqueeze(1)
-    best, others = scores.masked_fill(later, -torch.inf).max(1)
-    return [
-        f"{speakers[new].name} sounds like {speakers[other].name}; check that they are two people"
-        for new, score, other in zip(probes, best.tolist(), others.tolist(), strict=True)
-        if score > threshold
-    ]

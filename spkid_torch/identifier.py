@@ -20,7 +20,8 @@ from spkid_torch.data.speech import Speech
 from spkid_torch.devices import chosen_device
 from spkid_torch.errors import AudioError, CorpusError, ModelFileError, SettingError, require, some
 from spkid_torch.evaluation import trials
-from spkid_torch.evaluation.calibration import Calibration, check_rate, outliers
+from spkid_torch.evaluation.calibration import Calibration, check_rate
+from spkid_torch.evaluation.likeness import enrolled_among
 from spkid_torch.features import MFCC
 from spkid_torch.files import locked
 from spkid_torch.models import FrameModel, SpeakerModel
@@ -230,7 +231,7 @@ class Identifier:
             warnings = [
                 f"{name_of(sources[row])}: sounds like {self.speakers[int(scores[row].argmax())]};"
                 " if it is, take it out and calibrate again"
-                for row in outliers(scores)
+                for row in enrolled_among(self.model, scores)
             ]
         self.stored = replace(self.stored, calibration=calibration, false_accept=rate)
         return warnings

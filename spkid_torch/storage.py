@@ -106,6 +106,8 @@ def load(path: str | os.PathLike[str]) -> Stored:
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, Tensor]]:
     file = as_path(path)
     try:
+        if file.is_dir():
+            raise ModelFileError(f"{path}: is a folder; give a model file, which ends .safetensors")
         file.open("rb").close()  # safetensors calls every failure to open "no such file".
         with safetensors.safe_open(file, "pt") as opened:
             names = opened.keys()

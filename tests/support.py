@@ -25,9 +25,12 @@ def configured(*overrides):
 
 
 def train(folder, *overrides):
-    """What `spkid-train` does, in this process. Without `data=`, on four synthetic speakers."""
+    """What `spkid-train` does, in this process. Without `data=`, on four synthetic speakers.
+
+    It stays on the CPU unless told, since only there does a run repeat to the last bit.
+    """
     small = [] if any(each.startswith("data") for each in overrides) else SMALL
-    return job.run(configured(*small, *overrides), folder)
+    return job.run(configured(*small, "trainer.accelerator=cpu", *overrides), folder)
 
 
 def spkid(*arguments):

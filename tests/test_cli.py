@@ -53,6 +53,12 @@ def test_an_empty_folder_does_not_stop_the_rest(home, team, tmp_path):
     assert ("no recording" in bad["error"], len(good)) == (True, 8)
 
 
+def test_a_recording_is_not_taken_for_the_model(home, tmp_path):
+    forgotten = spkid("enroll", "--name", "Ada", tmp_path / "new.wav", home / "later")
+    assert "give the model file first" in forgotten.stderr
+    assert not list(tmp_path.iterdir())
+
+
 def test_strangers_are_unknown(home, team):
     result = spkid("identify", team, home / "strangers", "--json")
     assert (result.exit_code, result.stderr) == (0, "")
@@ -110,7 +116,7 @@ def test_calibrate_evaluate_info_and_remove(home, team, tmp_path):
     ("arguments", "words"),
     [
         ("identify gone.safetensors later", "gone.safetensors: cannot be read"),
-        ("identify voices later", "voices: cannot be read"),
+        ("identify voices later", "voices: is a folder"),
         ("identify TEAM later --device tpu", "no device tpu"),
         ("enroll TEAM gone", "gone: cannot be read"),
         ("enroll TEAM CLIP", "with --name"),

@@ -5,7 +5,7 @@ import pytest
 import torch
 from support import assert_close
 
-from spkid_torch import Frames, Identifier
+from spkid_torch import Frames, Identifier, SpkidError
 from spkid_torch.data.corpora import synthetic
 
 
@@ -26,6 +26,15 @@ def test_state_dict_and_to(trained, device, recipe):
     assert not other(frames).allclose(expected)
     other.load_state_dict(state)
     assert_close(other.to(device)(frames.to(device)), expected, 1e-3)
+
+
+def test_a_supervector_takes_a_batch_but_does_not_export(trained):
+    identifier = Identifier.load(trained("supervector"), device="cpu")
+    frames = identifier.mfcc([synthetic.waveform(0, 9, 1), synthetic.waveform(1, 9, 1)])
+    batch = torch.stack(frames.unpack())
+    assert_close(identifier.model(batch), identifier.model(frames))
+    with pytest.raises(SpkidError, match="only codebooks and mixtures"):
+        torch.export.export(identifier.model, (batch,))
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

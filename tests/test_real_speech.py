@@ -1,5 +1,8 @@
 """The accuracy that the defaults must keep."""
 
+from collections import defaultdict
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import soundfile
@@ -59,10 +62,40 @@ def test_enrolment_on_the_shipped_background(shared):
     figures = identifier.evaluate(corpora / "libri-cross.csv", corpora / "strangers").figures
     assert figures["accuracy"] >= 0.91
     scores = identifier.score(corpora / "strangers").cpu()
-    for count in 1, 5, 118:  # A speaker's scores do not depend on who else is enrolled.
-        rosters = scores[:, : 118 // count * count].unflatten(1, (-1, count)).amax(2)
-        accepted = rosters > identifier.model.threshold(0.05, count)
-        assert 0.02 <= torch.mean(accepted.float()) <= 0.10
+    for count in 1, 5, 118:
+        assert 0.02 <= accepted(identifier.model, scores, count) <= 0.10
+
+
+def accepted(model, scores, count, owners=None):
+    """The mean over rosters of `count`. Scores do not depend on who else is enrolled."""
+    shares = []
+    for roster in torch.arange(model.speakers).split(count)[: min(model.speakers // count, 30)]:
+        some = model.changed(counts=model.counts[roster], sums=model.sums[roster])
+        strangers = scores if owners is None else scores[~torch.isin(owners, roster)]
+        shares.append((strangers[:, roster].amax(1) > some.threshold(0.05, count)).float().mean())
+    return torch.stack(shares).mean()
+
+
+def test_a_room_neither_hides_the_enrolled_nor_lets_strangers_in(shared):
+    clips = manifest.read(shared / "corpora/libri-8-2.csv")[:200]
+    names, random = sorted({clip.speaker for clip in clips}), np.random.default_rng(0)
+
+    def noisy(clip):
+        samples, rate = soundfile.read(clip.path)
+        return samples + 0.1 * samples.std() * random.standard_normal(len(samples)), rate
+
+    def enrolled(hear):
+        identifier = Identifier.create()
+        for name in names:
+            own = [hear(c) for c in clips if (c.speaker, c.split) == (name, "train")]
+            identifier.enroll(name, own)
+        return identifier
+
+    tests = [clip for clip in clips if clip.split == "test"]
+    heard, owners = list(map(noisy, tests)), torch.tensor([names.index(c.speaker) for c in tests])
+    assert (enrolled(lambda clip: clip).score(heard).cpu().argmax(1) == owners).float().mean() > 0.9
+    there = enrolled(noisy)
+    assert accepted(there.model, there.score(heard).cpu(), 1, owners) < 0.15
 
 
 @pytest.fixture
@@ -106,3 +139,30 @@ def test_an_enrolled_voice_among_the_strangers_is_noticed(people, shared):
     strangers = sorted((shared / "corpora/strangers").rglob("*.flac"))[:30]
     (warning,) = five_of(people).calibrate([*strangers, people[3][9]])
     assert warning.startswith(f"{people[3][9]}: sounds like 3;")
+
+
+@pytest.fixture
+def two_days(shared):
+    """Five speakers enrolled from one chapter, and each one's clips from another."""
+    clips = manifest.read(shared / "corpora/libri-cross.csv")[:60]
+    first, later = defaultdict(list), defaultdict(list)
+    for clip in clips:
+        (later if clip.split == "test" else first)[clip.speaker].append(clip)
+    identifier = Identifier.create()
+    identifier.enroll(first)
+    return identifier, later
+
+
+def test_another_days_audio_under_a_wrong_name_is_noticed(two_days):
+    identifier, later = two_days
+    for name, other in pairwise(later):
+        doubled, mixed, right = (Identifier(identifier.stored) for _ in range(3))
+        assert f"double sounds like {name};" in doubled.enroll("double", later[name]).warnings[-1]
+        assert doubled.threshold() < identifier.threshold() + 0.5
+        assert f"more like {name};" in mixed.enroll(other, later[name]).warnings[-1]
+        assert not right.enroll(name, later[name]).warnings
+
+
+def test_strangers_who_are_all_enrolled_are_noticed(two_days):
+    identifier, later = two_days
+    assert identifier.calibrate([clip for clips in later.values() for clip in clips])

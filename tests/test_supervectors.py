@@ -87,7 +87,8 @@ def literal_scores(model, enrolment, labels, tests):
         return torch.cat(parts, 1).flatten(), sum(map(len, clips))
 
     def project(vector, frames):
-        vector = centred = vector - model.centre
+        vector = vector - model.centre
+        centred = vector = vector - sum(u * (u @ vector) / (u @ u) for u in model.rooms.double())
         for nuisance, damping in zip(model.nuisances.double(), model.damping, strict=True):
             vector = vector - damping * nuisance * (nuisance @ centred) / (nuisance @ nuisance)
         return vector / vector.norm() / (min(max(frames, 100), 6000) / 300) ** 0.22
@@ -115,7 +116,8 @@ def literal_scores(model, enrolment, labels, tests):
 
 def test_scores_are_the_literal_ones(background, device):
     enrolment, labels = voices(100, 4)
-    model, (tests, _) = train(enrolment, labels, background), voices(102, 3, clips=2, take=1)
+    start = background.changed(rooms=background.nuisances[:2])
+    model, (tests, _) = train(enrolment, labels, start), voices(102, 3, clips=2, take=1)
     expected = literal_scores(model, enrolment, labels, tests)
     scores = model.to(device)(tests.to(device)).cpu()
     torch.testing.assert_close(scores.double(), expected, atol=2e-3, rtol=0)
@@ -125,10 +127,11 @@ def test_scores_are_the_literal_ones(background, device):
 @pytest.mark.parametrize("way", ["alone", "from a start", "enrolled"])
 def test_identifies(background, speakers, way, device):
     frames, labels = (each.to(device) for each in voices(100, speakers))
+    start = background.changed().to(device)
     if way == "enrolled":
-        model = background.changed().to(device).enrolled(frames, labels)
+        model = start.enrolled(frames, labels)
     else:
-        model = train(frames, labels, background if way == "from a start" else None)
+        model = train(frames, labels, start if way == "from a start" else None)
     tests, _ = voices(100, speakers, take=1)
     assert (model(tests.to(device)).argmax(1) == labels).float().mean() >= 0.9
 
@@ -199,6 +202,16 @@ def test_threshold_rises_with_caution_and_with_speakers():
     by_count = [strangers.threshold(0.05, among) for among in (1, 5, 5000)]
     assert by_rate == sorted(set(by_rate))
     assert by_count == sorted(set(by_count))
+
+
+def test_signs_of_a_room_raise_the_threshold_most_for_a_lone_speaker():
+    def rise(in_rooms, pauses, speakers=1):
+        signs = torch.full((speakers,), in_rooms), torch.full((speakers,), pauses)
+        return Strangers(0.0, 0.0, 1.0).beside(*signs).usual
+
+    assert rise(0.05, -0.1) == 0
+    assert 0 < rise(0.2, 0.0, speakers=5) < rise(0.2, 0.0) < rise(1.0, 1.0) <= 2.5
+    assert rise(0.0, 0.03) > 0
 
 
 def test_a_tiny_cohort_gives_no_threshold(background):

@@ -97,6 +97,31 @@ def test_test_clips_steer_nothing(tmp_path, voices):
     assert results[0]["accuracy"] > results[1]["accuracy"]
 
 
+@pytest.mark.parametrize("recipe", ["pndm_gvq", "gmm_mmd", "supervector"])
+def test_training_on_each_device(tmp_path, recipe, device):
+    metrics = train(tmp_path, f"model={recipe}", f"trainer.accelerator={device.type}")
+    assert (metrics["device"] == "cpu") == (device.type == "cpu")
+    assert metrics["validation_accuracy"] >= 0.5
+
+
+def test_a_new_background_learns_rooms_and_hands_them_on(tmp_path):
+    small = "model=supervector", "model.size=4", "rehearse=false", "data.clips=2", "data.seconds=1"
+    train(tmp_path / "first", *small, "data.speakers=30", "rooms=3")
+    start = f"background={tmp_path / 'first/model.safetensors'}"
+    train(tmp_path / "second", *small, "data.speakers=30", "data.seed=1", start)
+    train(tmp_path / "few", *small, "data.speakers=5")
+    first, second, few = (tensors(tmp_path / name)["rooms"] for name in ("first", "second", "few"))
+    assert (len(first), second, few) == (3, first, [])
+
+
+def test_slurm_must_launch_a_task_for_each_device(tmp_path, monkeypatch):
+    slurm = {"NTASKS": "1", "JOB_NAME": "job", "PROCID": "0", "LOCALID": "0", "NODEID": "0"}
+    for name, value in slurm.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    with pytest.raises(SpkidError, match="--ntasks-per-node=2"):
+        train(tmp_path, "model=vq", "trainer.devices=2")
+
+
 class Killed(BaseException):
     pass
 

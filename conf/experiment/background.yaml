@@ -8,3 +8,5 @@ split:
   test: 0
 rehearse: false
 background: null
+model:
+  nuisances: 20  # With the rooms, as many directions as fit in 5 MB.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from spkid_torch.algorithms.labelled import Labelled
 from spkid_torch.algorithms.stage import Report, Stage, Training
@@ -51,7 +52,9 @@ class MAP(Stage):
         cohort = torch.cat([packed(joining), model.cohort[kept]])
         centre = unpacked(cohort, len(model.centre)).mean(0)
 
-        nuisances, damping = principal(deviations(model, speech, shuffled), self.nuisances)
+        within, rooms = deviations(model, speech, shuffled), normalize(model.rooms.float())
+        within.addmm_(within @ rooms.T, rooms, alpha=-1)
+        nuisances, damping = principal(within, self.nuisances)
         training.model = model.changed(
             centre=centre,
             nuisances=quantised(nuisances),

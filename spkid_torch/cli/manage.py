@@ -35,7 +35,12 @@ def enroll(
     With --name, it is that speaker's files and folders.
     """
     from spkid_torch.background import SHIPPED, is_under
+    from spkid_torch.data.corpora.folder import AUDIO_SUFFIX
 
+    require(
+        not AUDIO_SUFFIX.fullmatch(Path(model).suffix),
+        f"{model}: is named as a recording; give the model file first, such as team.safetensors",
+    )
     with spkid_torch.Identifier.editing(
         model, background or SHIPPED, device, channel
     ) as identifier:

@@ -19,12 +19,6 @@ def check_rate(false_accept: float) -> None:
     )
 
 
-def outliers(scores: Tensor) -> list[int]:
-    """The rows of `(clips, speakers)` whose best score is five deviations above the others'."""
-    above = scores.amax(1) - scores.amax(1).median()
-    return (above > 5 * 1.48 * above.abs().median()).nonzero().flatten().tolist()
-
-
 @dataclass(frozen=True)
 class Calibration:
     """How a user's own strangers scored, in rising order."""

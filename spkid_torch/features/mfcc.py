@@ -38,10 +38,13 @@ class MFCC(nn.Module):
     def forward(self, waveforms: Sequence[Tensor] | Tensor) -> Frames:
         """Each waveform is `(samples,)`: floats at full scale 1, at the settings' sample rate."""
         length, hop = self.settings.frame_samples, self.settings.hop_samples
+        waveforms = list(map(torch.as_tensor, waveforms))
         for number, waveform in enumerate(waveforms):
             if waveform.ndim != 1 or len(waveform) < length:
-                shape = tuple(waveform.shape)
-                raise AudioError(f"waveform {number}: is {shape}, not ({length} or more,)")
+                raise AudioError(
+                    f"waveform {number}: has shape {tuple(waveform.shape)}; give a list of mono"
+                    f" waveforms of {length} samples or more"
+                )
         samples = torch.tensor([len(each) for each in waveforms], dtype=torch.long)
         offsets = offsets_of((samples - length) // hop + 1)
         values = self.window.new_empty(int(offsets[-1]), self.settings.dim)
@@ -52,7 +55,7 @@ class MFCC(nn.Module):
             self._features(waveforms[first:last], samples[first:last].to(out.device), out)
         return Frames(values, offsets.to(values.device))
 
-    def _features(self, waveforms: Sequence[Tensor] | Tensor, samples: Tensor, out: Tensor) -> None:
+    def _features(self, waveforms: Sequence[Tensor], samples: Tensor, out: Tensor) -> None:
         settings, device = self.settings, out.device
         length, hop = settings.frame_samples, settings.hop_samples
         counts, firsts = (samples - length) // hop + 1, offsets_of((samples + hop - 1) // hop)

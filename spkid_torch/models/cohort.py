@@ -16,7 +16,12 @@ _PRIOR_SPREAD = 0.03
 _PRIOR_PAIRS = 4, 20
 _SPREAD_BY_LIKENESS, _WIDEST_PRIOR = 0.28, 1.7
 
-_SAME_PERSON = 8  # A pair that scores so far above the others is one voice under two names.
+_SAME_PERSON = 4  # A pair so many spreads above the others is one voice under two names.
+
+# How a stranger's mean score rises with signs that an enrolled voice holds much of its room.
+_BY_ROOM, _CLEAN_SHARE = 10, 0.09
+_BY_PAUSES = 40
+_MOST_RISE = 2.5
 
 # How far each distribution's upper tail reaches beyond the normal's, as κ in z + κ (z² - 1).
 # The enrolled speakers' needs less, since what makes some voices alike is in its spread.
@@ -62,11 +67,21 @@ class Strangers(NamedTuple):
         if len(scores) < 2:
             return cls(usual, usual, 1.0)
         pairs = scores[torch.ones_like(scores, dtype=torch.bool).triu(1)]
-        pairs = pairs[pairs < pairs.median() + _SAME_PERSON]
+        median = float(pairs.median())
+        pairs = pairs[pairs < median + _SAME_PERSON * _prior_spread(median - usual)]
         mean, scatter = float(pairs.mean()), float((pairs - pairs.mean()).square().sum())
-        prior = min(1 + _SPREAD_BY_LIKENESS * max(mean - usual, 0), _WIDEST_PRIOR)
+        prior = _prior_spread(mean - usual)
         variance = max((scatter + n * prior**2) / (len(pairs) - 1 + n) for n in _PRIOR_PAIRS)
         return cls(usual, mean, math.sqrt(variance))
+
+    def beside(self, in_rooms: Tensor, pauses: Tensor) -> Self:
+        """Allow for strangers in an enrolled speaker's own room. Both signs are `(speakers,)`.
+
+        The rise fades as more are enrolled, whose likeness then shows if they share a room.
+        """
+        rises = torch.maximum(_BY_ROOM * (in_rooms - _CLEAN_SHARE), _BY_PAUSES * pauses)
+        rise = float(rises.clamp(0, _MOST_RISE).sum()) / max(len(rises), 1) ** 1.5
+        return self._replace(usual=self.usual + rise)
 
     def threshold(self, false_accept: float, among: int) -> float:
         """What the best of `among` scores passes with probability `false_accept`."""
@@ -74,3 +89,7 @@ class Strangers(NamedTuple):
         tail = max(z, 0) ** 2 - 1
         usual = self.usual + z + _USUAL_SKEW * tail
         return max(usual, self.mean + self.spread * (z + _ENROLLED_SKEW * tail))
+
+
+def _prior_spread(likeness: float) -> float:
+    return min(1 + _SPREAD_BY_LIKENESS * max(likeness, 0), _WIDEST_PRIOR)

@@ -74,6 +74,12 @@ class Streams(NamedTuple):
             sums.append(found.sums.float().addcmul_(counts[-1].unsqueeze(2), centres, value=-1))
         return torch.stack(counts, 1), torch.cat(sums, 2).mul_(self.variances.rsqrt())
 
+    def pauses(self, counts: Tensor) -> Tensor:
+        """How far each row's share of quiet frames lies above the background's, `(rows,)`."""
+        loudness = self.means[:, 0]
+        quiet = (loudness < loudness.quantile(0.25)).float()
+        return (normalize(counts[:, 0], 1) - self.weights[0]) @ quiet
+
     def supervectors(self, counts: Tensor, sums: Tensor, relevance: Tensor) -> Tensor:
         """The MAP mean offsets as unit vectors `(rows, size * width)`. Streams weigh alike."""
         scales = self.weights.sqrt() / (counts + relevance)

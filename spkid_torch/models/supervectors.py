@@ -34,10 +34,17 @@ _LEAST_COHORT = 8
 _MOST_COMPARED = 256  # Enrolled speakers whose scores for each other set the threshold.
 
 
+class _Unwanted(NamedTuple):
+    """The buffers of these names as unit vectors."""
+
+    nuisances: Tensor
+    rooms: Tensor
+
+
 class _Prepared(NamedTuple):
     """What scoring needs and the buffers imply."""
 
-    nuisances: Tensor
+    unwanted: _Unwanted
     cohort: Tensor
     voices: Tensor
     norm: Norm
@@ -65,6 +72,8 @@ class Supervectors(SpeakerModel):
     """`(nuisances, length)`, int8: directions in which one speaker's clips differ."""
     damping: Tensor
     """`(nuisances,)`: the fraction of each that is removed."""
+    rooms: Tensor
+    """`(rooms, length)`, int8: directions in which echo and noise move a clip. All are removed."""
     cohort: Tensor
     """`(cohort, length)`, `packed`: other speakers' supervectors."""
     cohort_frames: Tensor
@@ -91,6 +100,7 @@ class Supervectors(SpeakerModel):
             centre=zeros(length),
             nuisances=zeros(0, length, dtype=torch.int8),
             damping=zeros(0),
+            rooms=zeros(0, length, dtype=torch.int8),
             cohort=packed(zeros(0, length)),
             cohort_frames=zeros(0),
             owners=zeros(0, dtype=torch.long),
@@ -110,12 +120,15 @@ class Supervectors(SpeakerModel):
         """A model with these buffers, which shares the others with this one."""
         return type(self)(**{**self.state_dict(), **buffers})
 
-    def forward(self, frames: Frames) -> Tensor:
+    def forward(self, frames: Frames | Tensor) -> Tensor:
         """Scores, `(utterances, speakers)`, in standard deviations above the cohort's."""
+        require(not torch.compiler.is_exporting(), "only codebooks and mixtures can be exported")
+        if isinstance(frames, Tensor):
+            frames = Frames.pack(frames.unbind())
         known, everyone = self._prepared(), torch.ones_like(self.owners, dtype=torch.bool)
         scores = frames.values.new_empty(len(frames), self.speakers)
         for block, out in zip(frames.blocks(BLOCK), scores.split(BLOCK), strict=False):
-            vectors = self._embed(*self.streams.statistics(block), known.nuisances)
+            vectors, _ = self._embed(*self.streams.statistics(block), known.unwanted)
             norm = Norm.of(vectors @ known.cohort.T, everyone)
             out.copy_(normalised(vectors @ known.voices.T, norm, known.norm))
         return scores
@@ -163,16 +176,25 @@ class Supervectors(SpeakerModel):
             return None
         return self._prepared().strangers.threshold(false_accept, max(among, 1))
 
-    def _embed(self, counts: Tensor, sums: Tensor, nuisances: Tensor) -> Tensor:
+    def _embed(self, counts: Tensor, sums: Tensor, unwanted: _Unwanted) -> tuple[Tensor, Tensor]:
         vectors = self.streams.supervectors(counts, sums, self.relevance)
-        return self._project(vectors, counts[:, 0].sum(1), nuisances)
+        return self._project(vectors, counts[:, 0].sum(1), unwanted)
 
-    def _project(self, vectors: Tensor, frames: Tensor, nuisances: Tensor) -> Tensor:
-        """Supervectors of so many frames as vectors whose products are the cosines to normalise."""
+    def _project(
+        self, vectors: Tensor, frames: Tensor, unwanted: _Unwanted
+    ) -> tuple[Tensor, Tensor]:
+        """Supervectors of so many frames as vectors whose products are the cosines to normalise.
+
+        Also gives the share of each one's energy that lay in the rooms' directions.
+        """
+        nuisances, rooms = unwanted
         vectors = vectors - self.centre
+        parts = vectors @ rooms.T
+        shares = parts.square().sum(1) / vectors.norm(dim=1).square().clamp_min(1e-12)
+        vectors.addmm_(parts, rooms, alpha=-1)
         vectors.addmm_(vectors @ nuisances.T * self.damping, nuisances, alpha=-1)
         growth = (frames.clamp(_FEWEST_FRAMES, _MOST_FRAMES) / _USUAL_FRAMES) ** _GROWTH
-        return normalize(vectors).div_(growth.unsqueeze(1))
+        return normalize(vectors).div_(growth.unsqueeze(1)), shares
 
     def _prepared(self) -> _Prepared:
         """Made on first use, since enrolling and removing need none of it."""
@@ -181,13 +203,14 @@ class Supervectors(SpeakerModel):
         return self._kept
 
     def _prepare(self) -> _Prepared:
-        nuisances = normalize(self.nuisances.float())
+        unwanted = _Unwanted(normalize(self.nuisances.float()), normalize(self.rooms.float()))
         cohort = unpacked(self.cohort, len(self.centre))
-        cohort = self._project(cohort, self.cohort_frames, nuisances)
+        cohort, _ = self._project(cohort, self.cohort_frames, unwanted)
         voices = self.sums.new_empty(self.speakers, len(self.centre))
+        in_rooms = self.sums.new_empty(self.speakers)
         for at in range(0, self.speakers, BLOCK):
             rows = slice(at, at + BLOCK)
-            voices[rows] = self._embed(self.counts[rows], self.sums[rows], nuisances)
+            voices[rows], in_rooms[rows] = self._embed(self.counts[rows], self.sums[rows], unwanted)
         speakers = torch.arange(self.speakers, device=voices.device)
         norm = Norm.of(voices @ cohort.T, self.owners != speakers.unsqueeze(1))
 
@@ -196,7 +219,10 @@ class Supervectors(SpeakerModel):
         scores = normalised(voices[some] @ voices[some].T, theirs, theirs)
         outside = bool((self.owners == NOBODY).all())
         usual = _OVER_COHORT / max(len(cohort), 1) + _BOTH_OUTSIDE * outside
-        return _Prepared(nuisances, cohort, voices, norm, Strangers.among(scores, usual))
+        strangers = Strangers.among(scores, usual).beside(
+            in_rooms, self.streams.pauses(self.counts)
+        )
+        return _Prepared(unwanted, cohort, voices, norm, strangers)
 
 
 def _forget_prepared(model: Supervectors, _: object) -> None:

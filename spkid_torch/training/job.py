@@ -11,6 +11,7 @@ import torch
 
 from spkid_torch import background, kernels, storage
 from spkid_torch.algorithms.recipe import Recipe, stages_of
+from spkid_torch.background.rooms import with_rooms
 from spkid_torch.data.cache import key_of
 from spkid_torch.data.clips import as_path
 from spkid_torch.data.extraction import Extractor
@@ -38,12 +39,14 @@ class Options:
     backend: str
     held_out: float
     rehearse: bool
+    rooms: int
     checkpoint_seconds: float
     cache: str
 
     def __post_init__(self) -> None:
         require(self.seed >= 0, f"seed={self.seed}: must be 0 or more")
         require(0 < self.held_out < 1, f"held_out={self.held_out}: must be between 0 and 1")
+        require(self.rooms >= 0, f"rooms={self.rooms}: must be 0 or more")
         kernels.use(self.backend)
 
 
@@ -106,7 +109,13 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         raise SpkidError(f"{folder}: another run is writing there; give each its own folder")
 
     choices = {name: round(float(value), 6) for name, value in progress.choices.items()}
-    stored = _stored(progress.model.to(device), corpus, {**config["model"], **choices}, start)
+    model = progress.model.to(device)
+    if isinstance(model, Supervectors):
+        began = time.perf_counter()
+        with kernels.use(options.backend):
+            model = with_rooms(model, corpus.training, extractor, options.rooms, options.seed)
+        progress.seconds["rooms"] = time.perf_counter() - began
+    stored = _stored(model, corpus, {**config["model"], **choices}, start)
     stored = replace(stored, synthetic=".synthetic." in config["data"]["_target_"])
     facts = {
         "validation_accuracy": progress.validation_accuracy if options.rehearse else None,

@@ -9,7 +9,9 @@ from spkid_torch.data.corpora import listing
 from spkid_torch.errors import CorpusError
 
 # A file named as audio is listed even if damaged, so that it is reported and not lost.
-_AUDIO = re.compile(r"\.(wave?|flac|sph|mp3|m4a|aac|og[ag]|opus|webm|aiff?|amr|wma|caf)", re.I)
+AUDIO_SUFFIX = re.compile(
+    r"\.(wave?|flac|sph|mp3|m4a|aac|og[ag]|opus|webm|aiff?|amr|wma|caf)", re.I
+)
 _NOT_AUDIO = re.compile(r"\.(txt|json|[ct]sv|lab|textgrid|phn|wrd|srt|md|pdf|png|jpg)", re.I)
 # VoxCeleb and VCTK unpack into such folders, above those of the speakers.
 _WRAPPER = re.compile(r"(wav|aac|flac|mp4)(\d.*|s)?|audio|data|dev|speakers|vox(\d|celeb).*|vctk.*")
@@ -24,7 +26,7 @@ def audio_files(path: listing.Location) -> list[Path]:
     return [
         file
         for file in listing.files_under(folder)
-        if _AUDIO.fullmatch(file.suffix)
+        if AUDIO_SUFFIX.fullmatch(file.suffix)
         or (not _NOT_AUDIO.fullmatch(file.suffix) and is_audio(file))
     ]
 
@@ -59,7 +61,8 @@ def _unwrapped(places: dict[Path, tuple[str, ...]]) -> dict[Path, tuple[str, ...
 def _clip(file: Path, parts: tuple[str, ...], split: Split | None) -> Clip:
     if len(parts) < 2:
         raise CorpusError(
-            f"{file}: is in no speaker's folder; give the folder above, or enrol with --name"
+            f"{file}: is in no speaker's folder;"
+            " give the folder above, or sort the files into a folder a speaker"
         )
     # VCTK has each sentence from two microphones: the pair must not straddle the split.
     take = _MICROPHONE.fullmatch(file.stem)
