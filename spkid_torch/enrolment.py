@@ -61,14 +61,11 @@ def enrol(
             "with so few enrolled, a stranger on the same microphone can pass for one of them;"
             " enrol more people from it, or calibrate on strangers recorded with it"
         )
-    probes, earlier = intake.probes.items(), len(stored.speakers)
-    outcome.warnings += misnamed(
-        stored.model, {n: p for n, p in probes if n < earlier}, stored.names
-    )
-    stored = _changed(stored, model, speakers, outcome.warnings).reconciled()
-    outcome.warnings += lookalikes(
-        stored.model, {n: p for n, p in probes if n >= earlier}, stored.names
-    )
+    before, stored = stored.model, _changed(stored, model, speakers, outcome.warnings).reconciled()
+    known = {n: frames for n, frames in intake.probes.items() if n < before.speakers}
+    new = {n: frames for n, frames in intake.probes.items() if n not in known}
+    outcome.warnings += misnamed(before, known, stored.names)
+    outcome.warnings += lookalikes(before, stored.model, new, stored.names)
     return stored, outcome
 
 

@@ -30,7 +30,7 @@ def test_enrolling_in_parts_equals_enrolling_at_once(team, people, device):
         outcome = parts.enroll(name, [*paths[:6], paths[5]])
         assert (outcome.added, len(outcome.repeated)) == ({name: 4}, 3)
     assert_close(parts.score(probes), team.score(probes), 1e-3)
-    assert [int(team.score(paths[6:]).sum(0).argmax()) for paths in people.values()] == [0, 1, 2]
+    assert parts.info() == team.info() | {"threshold": pytest.approx(team.threshold(), 1e-3)}
 
 
 def test_enrolling_and_removing_leave_the_others_and_the_background_alone(team, people, voices):

@@ -32,9 +32,12 @@ def misnamed(model: SpeakerModel, probes: dict[int, Tensor], names: list[str]) -
     ]
 
 
-def lookalikes(model: SpeakerModel, probes: dict[int, Tensor], names: list[str]) -> list[str]:
+def lookalikes(
+    before: SpeakerModel, model: SpeakerModel, probes: dict[int, Tensor], names: list[str]
+) -> list[str]:
     """Compare each new voice with those that came before it."""
-    if (threshold := _alike(model, probes)) is None:
+    # A double raises the threshold that should catch it, so the earlier one serves where it can.
+    if (threshold := _alike(before if before.speakers > len(probes) else model, probes)) is None:
         return []
     scores = model(Frames.pack(list(probes.values()))).cpu()
     later = torch.arange(model.speakers) >= torch.tensor(list(probes)).unsqueeze(1)

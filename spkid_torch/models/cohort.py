@@ -16,7 +16,7 @@ _PRIOR_SPREAD = 0.03
 _PRIOR_PAIRS = 4, 20
 _SPREAD_BY_LIKENESS, _WIDEST_PRIOR = 0.28, 1.7
 
-_SAME_PERSON = 4  # A pair so many spreads above the others is one voice under two names.
+_SAME_PERSON = 5  # A pair so many spreads above the others is one voice under two names.
 
 # How a stranger's mean score rises with signs that an enrolled voice holds much of its room.
 _BY_ROOM, _CLEAN_SHARE = 10, 0.09
@@ -25,7 +25,7 @@ _MOST_RISE = 2.5
 
 # How far each distribution's upper tail reaches beyond the normal's, as κ in z + κ (z² - 1).
 # The enrolled speakers' needs less, since what makes some voices alike is in its spread.
-_USUAL_SKEW, _ENROLLED_SKEW = 0.06, 0.02
+_USUAL_SKEW, _ENROLLED_SKEW = 0.07, 0.02
 
 
 class Norm(NamedTuple):
@@ -80,7 +80,7 @@ class Strangers(NamedTuple):
         The rise fades as more are enrolled, whose likeness then shows if they share a room.
         """
         rises = torch.maximum(_BY_ROOM * (in_rooms - _CLEAN_SHARE), _BY_PAUSES * pauses)
-        rise = float(rises.clamp(0, _MOST_RISE).sum()) / max(len(rises), 1) ** 1.5
+        rise = float(rises.clamp(0, _MOST_RISE).sum()) / max(len(rises), 1) ** 2
         return self._replace(usual=self.usual + rise)
 
     def threshold(self, false_accept: float, among: int) -> float:
