@@ -19,7 +19,7 @@ channel: null  # Use one channel, counted from 0. null mixes them.
 held_out: 0.2  # The share of the training clips that validates.
 rehearse: true  # First train without those, for a validation accuracy. false halves the time.
 background: auto  # For model=supervector: a model file, null, or auto for the shipped one.
-rooms: 40  # The most directions of echo and noise that a new background learns.
+rooms: 0  # Directions of echo and noise to learn, for a background that others will enrol on.
 backend: fastest  # Or torch, numba, triton.
 checkpoint_seconds: 30
 cache: ${oc.env:SPKID_CACHE,'~/.cache/spkid_torch'}

@@ -106,12 +106,11 @@ def test_training_on_each_device(tmp_path, recipe, device):
 
 def test_a_new_background_learns_rooms_and_hands_them_on(tmp_path):
     small = "model=supervector", "model.size=4", "rehearse=false", "data.clips=2", "data.seconds=1"
-    train(tmp_path / "first", *small, "data.speakers=30", "rooms=3")
+    train(tmp_path / "first", *small, "data.speakers=9", "rooms=40")
     start = f"background={tmp_path / 'first/model.safetensors'}"
-    train(tmp_path / "second", *small, "data.speakers=30", "data.seed=1", start)
-    train(tmp_path / "few", *small, "data.speakers=5")
-    first, second, few = (tensors(tmp_path / name)["rooms"] for name in ("first", "second", "few"))
-    assert (len(first), second, few) == (3, first, [])
+    train(tmp_path / "second", *small, "data.speakers=5", "data.seed=1", start)
+    first, second = (tensors(tmp_path / name)["rooms"] for name in ("first", "second"))
+    assert (len(first), second) == (3, first)
 
 
 def test_slurm_must_launch_a_task_for_each_device(tmp_path, monkeypatch):
@@ -260,6 +259,7 @@ def test_a_copy_of_a_training_clip_is_not_tested(tmp_path, voices):
         ("backend=fast", "backend=fast"),
         ("trainer.accelerator=tpu", "no device tpu"),
         ("trainer.devices=0", "trainer: "),
+        ("rooms=4", "only model=supervector"),
         ("+split.val=2", "split: has only"),
         ("cache=null", "cache=None: must be"),
         ("backend=numba" if torch.cuda.is_available() else "backend=triton", "does not run on"),

@@ -8,5 +8,6 @@ split:
   test: 0
 rehearse: false
 background: null
+rooms: 40
 model:
   nuisances: 20  # With the rooms, as many directions as fit in 5 MB.

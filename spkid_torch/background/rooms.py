@@ -17,19 +17,20 @@ from spkid_torch.models.directions import quantised
 
 _ROOMS_A_SPEAKER = 8
 _SECONDS = 12
-_FEWEST_SPEAKERS, _MOST_SPEAKERS = 30, 128
+_MOST_SPEAKERS = 128
 _SPEAKERS_A_DIRECTION = 3  # With fewer, the directions would be those of their voices.
 
 
 def with_rooms(
     model: Supervectors, clips: Sequence[Clip], extractor: Extractor, most: int, seed: int
 ) -> Supervectors:
-    """Play the speakers in simulated rooms, unless the model has its directions from a start."""
+    """Play the speakers in simulated rooms, and keep at most `most` directions.
+
+    Those hold some of these very voices, so the model then serves other people better than them.
+    """
     speakers = defaultdict(list)
     for clip in clips:
         speakers[clip.speaker].append(clip)
-    if len(model.rooms) or not most or len(speakers) < _FEWEST_SPEAKERS:
-        return model
     random, rate = np.random.default_rng(seed), extractor.mfcc.settings.sample_rate
     chosen = random.permutation(sorted(speakers))[:_MOST_SPEAKERS]
 

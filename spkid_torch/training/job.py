@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from spkid_torch import background, kernels, storage
+from spkid_torch.algorithms.background import Background
 from spkid_torch.algorithms.recipe import Recipe, stages_of
 from spkid_torch.background.rooms import with_rooms
 from spkid_torch.data.cache import key_of
@@ -57,6 +58,10 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     options = build(Options, {key: config[key] for key in Options.__annotations__}, "")
     features = build(FeatureSettings, config["features"], "features")
     stages = stages_of(config["model"])
+    require(
+        not options.rooms or any(isinstance(stage, Background) for stage in stages),
+        f"rooms={options.rooms}: only model=supervector learns rooms",
+    )
     start = background.for_training(config["background"], features, stages)
     accelerator = config["trainer"]["accelerator"]
     device = chosen_device({"auto": None, "gpu": "cuda"}.get(accelerator, accelerator))
@@ -110,7 +115,7 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
     choices = {name: round(float(value), 6) for name, value in progress.choices.items()}
     model = progress.model.to(device)
-    if isinstance(model, Supervectors):
+    if options.rooms and isinstance(model, Supervectors):
         began = time.perf_counter()
         with kernels.use(options.backend):
             model = with_rooms(model, corpus.training, extractor, options.rooms, options.seed)
