@@ -64,7 +64,8 @@ def test_the_manuals_python(home, trained):
     for example in blocks("docs/enrolling.md", "python"):
         exec(example, names)
     assert names["team"].speakers == ["0", "1", "2"]
-    assert names["program"].module()(names["batch"]).allclose(names["scores"][:1], rtol=1e-3)
+    whole = names["frames"].unpack()[0][None]
+    assert names["program"].module()(whole).allclose(names["scores"][:1], rtol=1e-3)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -90,10 +90,11 @@ def report(folder: Path, out: Path | None) -> None:
     write_csv(out / "report.csv", table.header, table.rows)
     write_page(sweep, folder.resolve().name, unfinished, out / "report.html")
     common.print_table(table.header[:-2], [row[:-2] for row in table.rows])
-    means = [sweep.means()] if len(runs) > len(sweep.methods) else []
-    for title, header, rows in [*means, sweep.comparisons()] if len(sweep.methods) > 1 else []:
-        click.echo(f"\n{title}")
-        common.print_table(header, rows)
+    if len(sweep.methods) > 1:
+        means = [sweep.means()] if len(runs) > len(sweep.methods) else []
+        for title, header, rows in (*means, sweep.comparisons()):
+            click.echo(f"\n{title}")
+            common.print_table(header, rows)
     if verdict := sweep.verdict():
         click.echo(f"\n{verdict}")
     if sweep.synthetic:

@@ -7,7 +7,7 @@ from spkid_torch.frames import Frames
 from spkid_torch.models import SpeakerModel
 
 _ALIKE = 0.005  # A voice sounds like another if fewer strangers than this come as close.
-_SURELY_ALIKE = 7
+_SURELY_ALIKE = 7  # A score that strangers seldom reach, even on the same microphone.
 
 
 def _alike(model: SpeakerModel, probes: dict[int, Tensor]) -> float | None:
