@@ -67,11 +67,9 @@ def owners_of(identifier: Identifier, clips: list[Clip]) -> Tensor:
     return torch.tensor([identifier.speakers.index(clip.speaker) for clip in clips])
 
 
-def accepted(model: SpeakerModel, scores: Tensor, owners: Tensor | None, count: int) -> str:
+def accepted(model: SpeakerModel, scores: Tensor, owners: Tensor | None, count: int) -> float:
     """The mean over random rosters. Clips whose `owners` are on a roster are not its strangers."""
     assert isinstance(model, Supervectors)
-    if count > model.speakers - 20 * (owners is not None):
-        return ""
     owners = torch.full((len(scores),), -1) if owners is None else owners
     generator, shares = torch.Generator().manual_seed(0), []
     for _ in range(ROSTERS if count < model.speakers else 1):
@@ -79,7 +77,7 @@ def accepted(model: SpeakerModel, scores: Tensor, owners: Tensor | None, count: 
         some = model.changed(counts=model.counts[roster], sums=model.sums[roster])
         best = scores[~torch.isin(owners, roster)][:, roster].amax(1)
         shares.append((best > some.threshold(0.05, count)).float().mean())
-    return percent(torch.stack(shares).mean())
+    return float(torch.stack(shares).mean())
 
 
 def strangers(corpora: Path) -> Iterator[list[str]]:
@@ -95,7 +93,12 @@ def strangers(corpora: Path) -> Iterator[list[str]]:
             owners_of(identifier, clips),
         )
     for title, (identifier, scores, owners) in trials.items():
-        yield [title, *(accepted(identifier.model, scores, owners, n) for n in COUNTS)]
+        model = identifier.model
+        most = model.speakers - 20 * (owners is not None)  # Some must be left to be strangers.
+        yield [
+            title,
+            *(percent(accepted(model, scores, owners, n)) if n <= most else "" for n in COUNTS),
+        ]
 
 
 def rooms(path: Path) -> Iterator[list[str]]:
@@ -114,7 +117,7 @@ def rooms(path: Path) -> Iterator[list[str]]:
             scores = Identifier(replace(clean.stored, model=model), "cpu").score(heard)
             row.append(percent((scores.argmax(1) == owners).float().mean()))
         scores = there.score(heard)
-        yield [*row, *(accepted(there.model, scores, owners, n) for n in COUNTS[:3])]
+        yield [*row, *(percent(accepted(there.model, scores, owners, n)) for n in COUNTS[:3])]
 
 
 def timeline(path: Path, seed: int) -> float:

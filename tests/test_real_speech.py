@@ -9,6 +9,7 @@ import soundfile
 import torch
 from support import train
 
+from experiments.open_set import accepted
 from spkid_torch import Identifier
 from spkid_torch.data.corpora import manifest
 
@@ -63,17 +64,7 @@ def test_enrolment_on_the_shipped_background(shared):
     assert figures["accuracy"] >= 0.91
     scores = identifier.score(corpora / "strangers").cpu()
     for count in 1, 5, 118:
-        assert 0.02 <= accepted(identifier.model, scores, count) <= 0.10
-
-
-def accepted(model, scores, count, owners=None):
-    """The mean over rosters of `count`. Scores do not depend on who else is enrolled."""
-    shares = []
-    for roster in torch.arange(model.speakers).split(count)[: min(model.speakers // count, 30)]:
-        some = model.changed(counts=model.counts[roster], sums=model.sums[roster])
-        strangers = scores if owners is None else scores[~torch.isin(owners, roster)]
-        shares.append((strangers[:, roster].amax(1) > some.threshold(0.05, count)).float().mean())
-    return torch.stack(shares).mean()
+        assert 0.02 <= accepted(identifier.model, scores, None, count) <= 0.10
 
 
 def test_a_room_neither_hides_the_enrolled_nor_lets_strangers_in(shared):
@@ -95,7 +86,7 @@ def test_a_room_neither_hides_the_enrolled_nor_lets_strangers_in(shared):
     heard, owners = list(map(noisy, tests)), torch.tensor([names.index(c.speaker) for c in tests])
     assert (enrolled(lambda clip: clip).score(heard).cpu().argmax(1) == owners).float().mean() > 0.9
     there = enrolled(noisy)
-    assert accepted(there.model, there.score(heard).cpu(), 1, owners) < 0.15
+    assert accepted(there.model, there.score(heard).cpu(), owners, 1) < 0.15
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ import torch
 from spkid_torch import background, kernels, storage
 from spkid_torch.algorithms.background import Background
 from spkid_torch.algorithms.recipe import Recipe, stages_of
-from spkid_torch.background.rooms import with_rooms
 from spkid_torch.data.cache import key_of
 from spkid_torch.data.clips import as_path
 from spkid_torch.data.extraction import Extractor
@@ -116,6 +115,8 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     choices = {name: round(float(value), 6) for name, value in progress.choices.items()}
     model = progress.model.to(device)
     if options.rooms and isinstance(model, Supervectors):
+        from spkid_torch.background.rooms import with_rooms  # SciPy is slow to import.
+
         began = time.perf_counter()
         with kernels.use(options.backend):
             model = with_rooms(model, corpus.training, extractor, options.rooms, options.seed)

@@ -66,9 +66,9 @@ def trainer_for(settings: Mapping[str, Any], folder: Path, checkpoint_seconds: f
         options["devices"] = torch.cuda.device_count() if options["accelerator"] == "cuda" else 1
     alone = options["num_nodes"] == 1 and options["devices"] == 1
     launched = SLURMEnvironment.detect() or TorchElasticEnvironment.detect()
-    # Lightning's default would run the command again for each rank, and with it a whole sweep.
     if not (alone or launched):  # Ranks take on our start method, and do not know joblib's.
         multiprocessing.set_start_method("spawn", force=True)
+    # Lightning's default would run the command again for each rank, and with it a whole sweep.
     strategy = "auto" if alone else SharedKernels(start_method="popen" if launched else "spawn")
     try:
         trainer = L.Trainer(
