@@ -6,7 +6,7 @@ needs to run at the processor's rate. LLVM maps these operations onto AVX-512, A
 
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import binding, ir
@@ -18,14 +18,19 @@ _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten()
 
-WIDTH = 64 if "+avx512f" in _FEATURES else 24 if "+avx2" in _FEATURES else 16
-"""Floats a row: as many as leave room in the registers for four rows of sums and an operand."""
+_NATIVE, _PARTS = (16, 4) if "+avx512f" in _FEATURES else (8, 3) if "+avx" in _FEATURES else (4, 4)
+"""Floats a register, and registers a row: as many as leave room for four rows and an operand."""
 
-SQUARE = 16 if WIDTH == 64 else 8
+WIDTH = _NATIVE * _PARTS
+"""Floats a row."""
+
+SQUARE = max(_NATIVE, 8)
 """The side of the square that is transposed in registers."""
 
-_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
-_INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
+_FLOATS = ir.VectorType(ir.FloatType(), _NATIVE)
+_INTEGERS = ir.VectorType(ir.IntType(32), _NATIVE)
+# Not one long vector: between blocks LLVM carries 24 floats singly, at a tenth of the speed.
+_ROW = ir.ArrayType(_FLOATS, _PARTS)
 
 Lanes = Any
 """For annotations: values of the Numba type exist only in compiled code."""
@@ -36,33 +41,36 @@ class _LanesType(types.Type):
 
 
 _lanes = _LanesType("Lanes")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _ROW))
 
 
-def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    """Repeat a number in every lane, and leave a row as it is."""
+def _registers(context: Any, builder: Any, value: Any, kind: Any) -> list[Any]:
+    """Those of a row, or of a number that is repeated in every lane."""
     if kind == _lanes:
-        return value
+        return cgutils.unpack_tuple(builder, value)
     number = context.cast(builder, value, kind, types.float32)
     first = builder.insert_element(_FLOATS(ir.Undefined), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _INTEGERS(None))
+    return [builder.shuffle_vector(first, first, _INTEGERS(None))] * _PARTS
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f32")
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{_NATIVE}f32")
     return builder.call(function, arguments, **flags)
 
 
-def _operation(emit: Callable[..., Any], result: Any = _lanes) -> Any:
-    """Make a function of rows or numbers out of `emit(builder, *rows)`."""
+def _operation(emit: Callable[..., Any]) -> Any:
+    """Make a function of rows or numbers out of `emit(builder, *registers)`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         operands = zip(cgutils.unpack_tuple(builder, arguments[0]), signature.args[0], strict=True)
-        return emit(builder, *(_widen(context, builder, *operand) for operand in operands))
+        rows = [_registers(context, builder, *operand) for operand in operands]
+        return cgutils.pack_array(
+            builder, [emit(builder, *each) for each in zip(*rows, strict=True)]
+        )
 
     def typed(_: Any, *operands: Any) -> Any:
-        return result(types.StarArgTuple.from_types(operands)), generate
+        return _lanes(types.StarArgTuple.from_types(operands)), generate
 
     return intrinsic(typed)
 
@@ -93,7 +101,9 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """`matrix[row, column : column + WIDTH]`, unchecked."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4)
+        first = _address(context, builder, signature, arguments)
+        parts = [builder.load(cgutils.gep(builder, first, i), align=4) for i in range(_PARTS)]
+        return cgutils.pack_array(builder, parts)
 
     return _lanes(matrix, row, column), generate
 
@@ -103,7 +113,9 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     """`matrix[row, column : column + WIDTH] = value`, unchecked."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[3], _address(context, builder, signature, arguments), align=4)
+        first = _address(context, builder, signature, arguments)
+        for i, part in enumerate(cgutils.unpack_tuple(builder, arguments[3])):
+            builder.store(part, cgutils.gep(builder, first, i), align=4)
 
     return types.void(matrix, row, column, value), generate
 
@@ -133,7 +145,7 @@ def transpose(
 
 
 def _integers(value: int) -> Any:
-    return _INTEGERS([value] * WIDTH)
+    return _INTEGERS([value] * _NATIVE)
 
 
 def _power_of_two(builder: Any, whole: Any) -> Any:
@@ -146,16 +158,24 @@ def _binary_exponent(builder: Any, positive: Any) -> Any:
     return builder.sitofp(builder.sub(biased, _integers(127)), _FLOATS)
 
 
-def _sum(builder: Any, row: Any) -> Any:
-    zero = ir.FloatType()(0)
-    return _call(builder, "vector.reduce.fadd", zero.type, zero, row, fastmath=("reassoc",))
+@intrinsic
+def total(_: Any, row: Any) -> Any:
+    """The sum of a row's lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zero, part = (
+            ir.FloatType()(0),
+            reduce(builder.fadd, cgutils.unpack_tuple(builder, arguments[0])),
+        )
+        return _call(builder, "vector.reduce.fadd", zero.type, zero, part, fastmath=("reassoc",))
+
+    return types.float32(row), generate
 
 
 repeat = _operation(lambda _, x: x)
 multiply_add = _operation(lambda b, x, y, z: _call(b, "fmuladd", _FLOATS, x, y, z))
 maximum = _operation(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 if_less = _operation(lambda b, x, y, yes, no: b.select(b.fcmp_ordered("<", x, y), yes, no))
-total = _operation(_sum, types.float32)
 _round = _operation(lambda b, x: _call(b, "rint", _FLOATS, x))
 _exp2 = _operation(_power_of_two)
 _log2 = _operation(_binary_exponent)
