@@ -56,7 +56,7 @@ def error(case: Case, backend: str, device: torch.device, against: str | None = 
 
     def on(name: str) -> list[Tensor]:
         with kernels.use(name):
-            sums = kernels.score(frames, form), kernels.score_pairs(frames, form, speakers)
+            sums = kernels.score(frames, form), kernels.score(frames, form, speakers)
             return [*sums, *kernels.accumulate(frames, form, speakers, weights)]
 
     expected = on(against) if against else _untiled(frames, form, speakers, weights)

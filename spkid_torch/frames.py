@@ -93,15 +93,10 @@ class Frames:
         """Views of at most this many utterances each."""
         return (self.slice(at, at + utterances) for at in range(0, len(self), utterances))
 
-    def gather(self, starts: Tensor, lengths: Tensor, strides: Tensor | None = None) -> Self:
-        """Copy new utterances out: `lengths` frames from each of `starts`, `strides` apart."""
+    def gather(self, starts: Tensor, lengths: Tensor) -> Self:
+        """Copy new utterances out: `lengths` frames from each of `starts`."""
         run, position = ranges(lengths)
-        steps = position if strides is None else position * strides[run]
-        return type(self)(self.values.index_select(0, starts[run] + steps), offsets_of(lengths))
+        return type(self)(self.values.index_select(0, starts[run] + position), offsets_of(lengths))
 
     def select(self, utterances: Tensor) -> Self:
         return self.gather(self.offsets[utterances], self.lengths[utterances])
-
-    def every(self, strides: Tensor) -> Self:
-        """Each utterance's frames 0, its stride, twice its stride and so on."""
-        return self.gather(self.offsets[:-1], (self.lengths + strides - 1) // strides, strides)

@@ -12,3 +12,4 @@ model:
   passes: 8.0
   batch: null  # Groups a step. Paper: 1.
   pool: 1024  # Speakers a step. Paper: null, for all.
+  early: 0.75  # The share of the steps that take a third of the pool. Paper: 0.

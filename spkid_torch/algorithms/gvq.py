@@ -14,6 +14,7 @@ from spkid_torch.models import Codebooks
 
 _STEPS = 128
 _MOST_GROUPS = 4096
+_SMALLEST_EARLY_POOL = 64
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class GVQ(Stage):
     """Groups a step. The paper takes 1, and `None` fits it to the corpus."""
     pool: int | None = 1024
     """The most speakers in a step, drawn anew for each, so that cost is linear. Paper: all."""
+    early: float = 0.75
+    """The share of the steps that draw only a third of the `pool`, or 64 speakers. Paper: 0."""
 
     def __post_init__(self) -> None:
         self.check("alpha", 0 < self.alpha < 1, "between 0 and 1")
@@ -52,6 +55,7 @@ class GVQ(Stage):
         self.check("passes", 0 < self.passes < math.inf, "above 0")
         self.check("batch", self.batch is None or self.batch >= 1, "1 or more, or null")
         self.check("pool", self.pool is None or self.pool >= 2, "2 or more, or null")
+        self.check("early", 0 <= self.early <= 1, "from 0 to 1")
 
     def steps(self, speech: Labelled) -> int:
         return math.ceil(self._groups(speech) / self._batch(speech))
@@ -65,13 +69,14 @@ class GVQ(Stage):
             training.current(Codebooks),
             training.generator(index),
         )
-        done = index / self.steps(speech) if self.schedule == "linear" else 0
+        done = index / self.steps(speech)
+        alpha = self.alpha * (1 - done if self.schedule == "linear" else 1)
         members, pool = speech.everyone, books
-        if self.pool and self.pool < books.speakers:
-            members = torch.randperm(len(members), generator=lots, device=lots.device)[: self.pool]
+        if (count := self._pool(books.speakers, done)) < books.speakers:
+            members = torch.randperm(len(members), generator=lots, device=lots.device)[:count]
             pool = books.only(members)
         speakers, groups = draw(speech.by_speaker, members, self._batch(speech), self.group, lots)
-        report = self.update(pool, speakers, groups, self.alpha * (1 - done))
+        report = self.update(pool, speakers, groups, alpha)
         if pool is not books:
             books.codes[members] = pool.codes
         return report
@@ -82,7 +87,7 @@ class GVQ(Stage):
 
         # Step 3: the error of every codebook, and whether the best rival is within the window.
         offsets = torch.arange(len(groups) + 1, device=groups.device) * groups.shape[1]
-        scores = kernels.score(Frames(groups.flatten(0, 1), offsets), form)
+        scores = kernels.score(Frames(groups.flatten(0, 1), offsets), form, rough=True)
         own_error = -scores.gather(1, own).squeeze(1)
         rival_score, rivals = scores.scatter_(1, own, -torch.inf).max(1)
         excess = (own_error + rival_score) / own_error
@@ -99,6 +104,13 @@ class GVQ(Stage):
             "update_rate": confused.float().mean(),
             "distortion": own_error.mean() / groups.shape[1],
         }
+
+    def _pool(self, speakers: int, done: float) -> int:
+        """Any rival serves while the codes are far from settled. The last steps need the best."""
+        if self.pool is None:
+            return speakers
+        whole = min(self.pool, speakers)
+        return min(whole, max(whole // 3, _SMALLEST_EARLY_POOL)) if done < self.early else whole
 
     def _groups(self, speech: Labelled) -> float:
         return self.passes * len(speech.frames.values) / self.group
@@ -120,9 +132,7 @@ def draw(
 
 def nearest(form: kernels.Form, terms: Tensor, speakers: Tensor) -> Tensor:
     """For each frame of each group, the speaker's nearest code as an index into all codes."""
-    weights, bias = form.weights.index_select(0, speakers), form.bias.index_select(0, speakers)
-    best = torch.baddbmm(bias.unsqueeze(1), terms, weights.mT).max(-1).indices
-    return speakers.unsqueeze(1) * bias.shape[1] + best
+    return speakers.unsqueeze(1) * form.bias.shape[1] + kernels.nearest(terms, form, speakers)
 
 
 def move(books: Codebooks, cells: Tensor, targets: Tensor, rates: Tensor) -> None:

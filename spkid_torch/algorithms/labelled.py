@@ -74,11 +74,11 @@ class Labelled:
         centres = origin.expand(self.speakers, 1, -1)
         return self.accumulate(kernels.Form.quadratic(origin, centres, origin * 0, 0.0, soft=False))
 
-    def scores(self, form: kernels.Form) -> Iterator[tuple[Tensor, Tensor]]:
+    def scores(self, form: kernels.Form, rough: bool) -> Iterator[tuple[Tensor, Tensor]]:
         """Summed scores `(utterances, speakers)` with their labels, a block at a time."""
         count = max(1, _SCORES_AT_ONCE // self.speakers)
         for frames, labels in zip(self.frames.blocks(count), self.labels.split(count), strict=True):
-            yield kernels.score(frames, form), labels
+            yield kernels.score(frames, form, rough=rough), labels
 
     def parts(self, size: int) -> Iterator[tuple[slice, "Labelled"]]:
         """Blocks of speakers whose statistics for `size` components stay in a CPU's cache."""

@@ -17,6 +17,9 @@ from spkid_torch.models import Mixtures
 _CROWD = 20
 """The number of rivals below which `own_weight` is raised."""
 
+_LEAST_SHARE = 2e-3
+"""The Π below which a shortlist's competitor is not worth aligning."""
+
 
 @dataclass(frozen=True)
 class MMD(Stage):
@@ -33,7 +36,7 @@ class MMD(Stage):
     competitors: int = 10
     """The most that an utterance has."""
     shortlist: int | None = 32
-    """After the first iteration, only so many of an utterance's nearest rivals are scored again."""
+    """After the first iteration, at most so many of an utterance's rivals are scored again."""
     threshold: float = 5.0
     """THR, by which a competitor's log likelihood must pass the speaker's own."""
     segment: int | None = 100
@@ -73,14 +76,17 @@ class MMD(Stage):
         form, floor = mixtures.form(), self.floor * training.speech.spread
         if index and "listed" in training.memory:
             listed, unlisted = training.memory["listed"], training.memory["unlisted"]
-            scores = kernels.score_pairs(speech.frames, form, listed)
+            scores = kernels.score(speech.frames, form, listed, rough=True)
         else:
-            parts = [self.nearest(scores, labels) for scores, labels in speech.scores(form)]
+            blocks = speech.scores(form, rough=self.shortlist is not None)
+            parts = [self.nearest(scores, labels) for scores, labels in blocks]
             scores, listed, unlisted = map(torch.cat, zip(*parts, strict=True))
-            # Scoring pairs costs more than scoring all, unless most are left out.
-            if self.shortlist and speech.speakers > 2 * self.shortlist:
+            # Scoring pairs costs more than scoring all, unless many are left out.
+            if self.shortlist and speech.speakers > 1.5 * listed.shape[1]:
                 training.memory = {"listed": listed, "unlisted": unlisted}
         rivals, shares = self.compete(scores, listed)
+        if training.memory:
+            shares = shares * (shares >= _LEAST_SHARE)
 
         # Equation 8 weights an utterance by 1/T, and Equation 10 by 1/C.
         by_gradient = self.update == "gradient"
@@ -106,7 +112,9 @@ class MMD(Stage):
 
         Gives their log likelihoods, their numbers, and log Σ P^η over everyone else.
         """
-        count = min(1 + (self.shortlist or self.competitors), scores.shape[1])
+        speakers = scores.shape[1]
+        plausible = max(2 * speakers // 5, 3 * self.competitors // 2)
+        count = min(1 + min(self.shortlist or self.competitors, plausible), speakers)
         listed = scores.scatter(1, labels.unsqueeze(1), torch.inf).topk(count).indices
         unlisted = (self.eta * scores).scatter_(1, listed, -torch.inf).logsumexp(1)
         return scores.gather(1, listed), listed, unlisted

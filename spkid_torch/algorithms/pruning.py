@@ -4,12 +4,18 @@ import torch
 from torch import Tensor
 
 from spkid_torch import kernels
-from spkid_torch.frames import Frames
+from spkid_torch.frames import Frames, offsets_of, ranges
 
-_PROBES = 48
-_WIDEST_STRIDE = 8
-_FEWEST_SURVIVORS = 24
-_ONE_SURVIVOR_IN = 24
+_FEWEST_SPEAKERS = 96
+_FEWEST_SURVIVORS = 12
+_PROBES, _WIDEST_STRIDE = 24, 32
+_ROUNDS = (
+    # Probes as a multiple of the first round's; their place in a stride, between earlier ones;
+    # the share of speakers that survive; and the fewest, as a multiple of the last round's.
+    (1, 0.25, 1 / 3, 4),
+    (1, 0.75, 1 / 8, 2),
+    (2, 0.0, 1 / 64, 1),
+)
 
 
 def pruned_scores(frames: Frames, form: kernels.Form, wanted: int) -> Tensor:
@@ -18,11 +24,25 @@ def pruned_scores(frames: Frames, form: kernels.Form, wanted: int) -> Tensor:
     At least the `wanted` number survive for each utterance.
     """
     speakers, lengths = len(form.bias), frames.lengths.unsqueeze(1)
-    count = max(_FEWEST_SURVIVORS, speakers // _ONE_SURVIVOR_IN, 4 * wanted)
-    if speakers < 4 * count:
+    fewest = max(_FEWEST_SURVIVORS, 4 * wanted)
+    if speakers < max(_FEWEST_SPEAKERS, 4 * fewest):
         return (kernels.score(frames, form) / lengths).float()
-    probes = frames.every((frames.lengths // _PROBES).clamp(1, _WIDEST_STRIDE))
-    rough = kernels.score(probes, form)
-    survivors = rough.topk(count, sorted=False).indices
-    exact = kernels.score_pairs(frames, form, survivors) / lengths
-    return torch.full_like(rough, -torch.inf).scatter_(1, survivors, exact).float()
+    dims, sketch = form.sketch
+    counts = (frames.lengths // _WIDEST_STRIDE).clamp_min(_PROBES).minimum(frames.lengths)
+    survivors, totals = None, frames.values.new_zeros(())
+    for multiple, place, share, floor in _ROUNDS:
+        probes = _probes(frames, multiple * counts, place, dims)
+        totals = totals + kernels.score(probes, sketch, survivors, rough=True)
+        totals, kept = totals.topk(max(floor * fewest, int(share * speakers)), sorted=False)
+        survivors = kept if survivors is None else survivors.gather(1, kept)
+    assert survivors is not None
+    exact = (kernels.score(frames, form, survivors) / lengths).float()
+    return exact.new_full((len(frames), speakers), -torch.inf).scatter_(1, survivors, exact)
+
+
+def _probes(frames: Frames, counts: Tensor, place: float, dims: Tensor | slice) -> Frames:
+    """`counts` evenly spaced frames of each utterance."""
+    utterance, number = ranges(counts)
+    strides = frames.lengths.double() / counts
+    chosen = frames.offsets[utterance] + ((number.double() + place) * strides[utterance]).long()
+    return Frames(frames.values.index_select(0, chosen)[:, dims], offsets_of(counts))

@@ -2,7 +2,7 @@
 
 from spkid_torch.kernels.dispatch import BACKENDS, among_ranks, pinned, use
 from spkid_torch.kernels.form import Form, Statistics
-from spkid_torch.kernels.operations import accumulate, score, score_pairs
+from spkid_torch.kernels.operations import accumulate, nearest, score
 
 __all__ = [
     "BACKENDS",
@@ -10,8 +10,8 @@ __all__ = [
     "Statistics",
     "accumulate",
     "among_ranks",
+    "nearest",
     "pinned",
     "score",
-    "score_pairs",
     "use",
 ]

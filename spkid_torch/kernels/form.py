@@ -1,10 +1,28 @@
 """What the kernels take and what they give."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+
+
+INT16_NORM = 32_000
+"""The length that quantised vectors are given: each fits int16, and their product int32."""
+
+_SKETCH_VARIANCE = 0.99
+
+
+class Quantised(NamedTuple):
+    """A form's weights as `integers * balance * steps`, with an even number of columns."""
+
+    integers: Tensor
+    """`(speakers, size, terms)`, int16."""
+    balance: Tensor
+    """`(terms,)`. It moves to the frames' side, so that all terms are rounded alike."""
+    steps: Tensor
+    """`(speakers,)`."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +64,34 @@ class Form:
     def squares(self) -> bool:
         """Whether `weights` has columns for `x²`."""
         return self.weights.shape[-1] > len(self.origin)
+
+    @cached_property
+    def quantised(self) -> Quantised:
+        weights = self.weights.detach()
+        if weights.shape[-1] % 2:
+            weights = torch.nn.functional.pad(weights, (0, 1))
+        balanced = weights.abs()
+        balance = balanced.mean((0, 1)).clamp_min(1e-15)
+        torch.div(weights, balance, out=balanced)
+        steps = torch.linalg.vector_norm(balanced, dim=-1).amax(1).clamp_min(1) / INT16_NORM
+        return Quantised(balanced.div_(steps[:, None, None]).round_().short(), balance, steps)
+
+    @cached_property
+    def sketch(self) -> tuple[Tensor | slice, "Form"]:
+        """The dimensions that hold nearly all of the codes' variance, and the form on those alone.
+
+        Under a plain distance the deltas hold about 1%. Where each component has weights of its
+        own, every dimension counts and the form stays whole.
+        """
+        if self.squares:
+            return slice(None), self
+        # With `weights = 2 scales centres`, this is `scales centres²`.
+        norms = self.weights.square() / (-4 * self.shared).clamp_min(1e-30)
+        variances, dims = norms.mean((0, 1)).sort(descending=True)
+        count = 1 + int((variances.cumsum(0) < _SKETCH_VARIANCE * variances.sum()).sum())
+        kept, bias = dims[:count], self.bias + norms[..., dims[count:]].sum(-1)
+        weights = self.weights.index_select(-1, kept)
+        return kept, Form(self.origin[kept], weights, bias, self.shared[kept], self.soft)
 
     def expand(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Frames `(..., dim)` as the terms that `weights` multiplies, and their `shared` score."""

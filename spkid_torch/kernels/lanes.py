@@ -27,6 +27,9 @@ WIDTH = _NATIVE * _PARTS
 SQUARE = max(_NATIVE, 8)
 """The side of the square that is transposed in registers."""
 
+QUICK_PAIRS = "+avx2" in _FEATURES
+"""Whether `multiply_add_pairs` is one instruction or two, and so beats two `multiply_add`."""
+
 _FLOATS = ir.VectorType(ir.FloatType(), _NATIVE)
 _INTEGERS = ir.VectorType(ir.IntType(32), _NATIVE)
 # Not one long vector: between blocks LLVM carries 24 floats singly, at a tenth of the speed.
@@ -158,6 +161,24 @@ def _binary_exponent(builder: Any, positive: Any) -> Any:
     return builder.sitofp(builder.sub(biased, _integers(127)), _FLOATS)
 
 
+def _pair(builder: Any, low: Any, high: Any) -> Any:
+    low, high = (builder.fptosi(_call(builder, "rint", _FLOATS, x), _INTEGERS) for x in (low, high))
+    bits = builder.or_(builder.and_(low, _integers(0xFFFF)), builder.shl(high, _integers(16)))
+    return builder.bitcast(bits, _FLOATS)
+
+
+def _multiply_add_pairs(builder: Any, x: Any, y: Any, sums: Any) -> Any:
+    """The pattern that LLVM knows for `vpmaddwd` and, with VNNI, `vpdpwssd`."""
+    shorts, longs = (ir.VectorType(ir.IntType(bits), 2 * _NATIVE) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(each, shorts), longs) for each in (x, y)))
+    even, odd = (
+        builder.shuffle_vector(products, products, _INTEGERS(list(range(first, 2 * _NATIVE, 2))))
+        for first in (0, 1)
+    )
+    sums = builder.add(builder.bitcast(sums, _INTEGERS), builder.add(even, odd))
+    return builder.bitcast(sums, _FLOATS)
+
+
 @intrinsic
 def total(_: Any, row: Any) -> Any:
     """The sum of a row's lanes."""
@@ -176,6 +197,11 @@ repeat = _operation(lambda _, x: x)
 multiply_add = _operation(lambda b, x, y, z: _call(b, "fmuladd", _FLOATS, x, y, z))
 maximum = _operation(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 if_less = _operation(lambda b, x, y, yes, no: b.select(b.fcmp_ordered("<", x, y), yes, no))
+square_root = _operation(lambda b, x: _call(b, "sqrt", _FLOATS, x))
+# A lane's bits can also hold two 16-bit integers, or a 32-bit sum of their products.
+pair = _operation(_pair)
+multiply_add_pairs = _operation(_multiply_add_pairs)
+sums_as_floats = _operation(lambda b, x: b.sitofp(b.bitcast(x, _INTEGERS), _FLOATS))
 _round = _operation(lambda b, x: _call(b, "rint", _FLOATS, x))
 _exp2 = _operation(_power_of_two)
 _log2 = _operation(_binary_exponent)

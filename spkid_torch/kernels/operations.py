@@ -11,22 +11,38 @@ from spkid_torch.kernels.form import Form, Statistics
 _MOMENTS_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 26}
 
 
-def score(frames: Frames, form: Form) -> Tensor:
-    """Every utterance's summed frame scores under every speaker.
+def score(
+    frames: Frames, form: Form, speakers: Tensor | None = None, *, rough: bool = False
+) -> Tensor:
+    """Every utterance's summed frame scores, `(utterances, speakers)` in float64.
 
-    Gives `(utterances, speakers)` in float64. `(frames, speakers, size)` never exists whole.
+    `(frames, speakers, size)` never exists whole.
+
+    Args:
+        speakers: `(utterances, choices)`, to score only those. The result then has that shape.
+        rough: let the back end multiply in 16 bits, with a relative error of about 1e-4 a frame.
+            That is for picking rivals and shortlists, and never for a score that is reported.
     """
     first, last = my_share(len(frames.values))
-    values = _values(frames, form)[first:last]
-    kernel = backend(frames.device, len(values) * form.weights.numel())
-    return sum_of_shares(kernel.score(values, frames.offsets.clamp(first, last) - first, form))
-
-
-def score_pairs(frames: Frames, form: Form, speakers: Tensor) -> Tensor:
-    """`score` for chosen `speakers` only. They and the result are `(utterances, choices)`."""
+    values, offsets = _values(frames, form)[first:last], frames.offsets.clamp(first, last) - first
+    choices = len(form.bias) if speakers is None else speakers.shape[1]
+    kernel = backend(frames.device, len(values) * choices * form.weights[0].numel())
+    if hasattr(kernel, "search"):
+        return sum_of_shares(kernel.search(values, offsets, form, speakers, rough))
+    if speakers is None:
+        return sum_of_shares(kernel.score(values, offsets, form))
     rows = torch.arange(speakers.numel(), device=speakers.device).view_as(speakers)
     totals, _ = _align(frames, form, speakers, None, rows, rows.numel(), order=0)
     return totals.view_as(speakers)
+
+
+def nearest(terms: Tensor, form: Form, speakers: Tensor) -> Tensor:
+    """Each frame's best component `(groups, frames)`, under its group's speaker `(groups,)`.
+
+    `terms` is `(groups, frames, terms)`, from `form.expand`.
+    """
+    kernel = backend(terms.device, terms.numel() * form.bias.shape[1])
+    return kernel.nearest(terms, form, speakers)
 
 
 def accumulate(
@@ -83,6 +99,9 @@ def _align(
     if weights is not None:
         weights = by_run(weights)
         lengths = lengths * (weights != 0)
+        if values.is_cpu:  # On a GPU, waiting for their number costs more than the empty runs.
+            listed, kept = (starts, lengths, speakers, rows, weights), lengths.nonzero().squeeze(1)
+            starts, lengths, speakers, rows, weights = (each[kept] for each in listed)
     scales = None if weights is None or weights.dtype == torch.bool else weights.double()
 
     size, width = form.bias.shape[1], 1 + order * frames.dim
@@ -97,7 +116,7 @@ def _align(
             values, starts[runs], lengths[runs], speakers[runs], pieces.longest, form, order
         )
         if scales is not None:
-            total, moment = total * scales[runs], moment * scales[runs, None, None]
+            total, moment = total * scales[runs], moment.mul_(scales[runs, None, None].float())
         totals.index_add_(0, rows[runs], total.double())
         moments.index_add_(0, rows[runs], moment.double())
     return sum_of_shares(totals), sum_of_shares(moments)

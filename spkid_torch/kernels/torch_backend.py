@@ -61,6 +61,11 @@ def accumulate(
     return totals, moments
 
 
+def nearest(terms: Tensor, form: Form, speakers: Tensor) -> Tensor:
+    weights, bias = form.weights.index_select(0, speakers), form.bias.index_select(0, speakers)
+    return torch.baddbmm(bias.unsqueeze(1), terms, weights.mT).max(-1).indices
+
+
 def _shares(scores: Tensor, soft: bool) -> Tensor:
     """Each component's share of each frame, both `(runs, size, frames)`."""
     if soft:

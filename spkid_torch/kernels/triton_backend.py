@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from spkid_torch.kernels import torch_backend
 from spkid_torch.kernels.form import Form
 
 _CHUNK = tl.constexpr(32)
@@ -24,6 +25,8 @@ _VARYING = ["starts", "lengths", "speakers", "size", "tiles"]
 """Arguments whose value or alignment is not worth compiling again for."""
 
 Block: TypeAlias = tl.tensor
+
+nearest = torch_backend.nearest
 
 
 def score(values: Tensor, offsets: Tensor, form: Form) -> Tensor:
