@@ -12,3 +12,8 @@ def chosen_device(name: torch.device | str | None) -> torch.device:
     known = ["cpu", *["cuda"] * bool(gpus), *gpus]
     require(text in known, f"there is no device {text} here; choose {' or '.join(known)}")
     return torch.device(text)
+
+
+def device_name(device: torch.device) -> str:
+    """The card's name, or `cpu`."""
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type

@@ -48,6 +48,15 @@ def explained() -> Iterator[None]:
         raise SpkidError(f"{place}{error.strerror or error}") from error
 
 
+def in_brief(error: BaseException) -> str:
+    """Another library's error in one line. A compiler's begins with source and ends with the cause."""
+    if isinstance(error, ModuleNotFoundError):
+        return f"{error.name} is not installed"
+    lines = str(error).strip().splitlines() or [""]
+    line = lines[-1 if type(error).__name__ == "CompilationError" else 0].strip()
+    return f"{type(error).__name__}: {line[:200]}" if line else type(error).__name__
+
+
 def some(names: Sequence[object]) -> str:
     """The first few, for a message."""
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""

@@ -16,6 +16,11 @@ from spkid_torch.errors import SpkidError, explained
 _FORMULA = "=", "+", "-", "@", "\t", "\r"
 
 
+def cache_folder() -> Path:
+    """The default of `spkid-train`'s `cache`."""
+    return Path(os.path.expanduser(os.environ.get("SPKID_CACHE") or "~/.cache/spkid_torch"))  # noqa: PTH111
+
+
 @contextmanager
 def atomic(path: str | os.PathLike[str], mode: str = "wb") -> Iterator[IO[Any]]:
     """Open a file that takes the place of `path` only once it is whole and on the disk."""

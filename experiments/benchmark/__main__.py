@@ -8,13 +8,10 @@ import warnings
 from pathlib import Path
 from statistics import geometric_mean
 
-import torch
-
-from experiments import agreement
 from experiments.benchmark import discriminative, features, files, fitting, scoring
 from experiments.benchmark.race import CORES, Result
 from experiments.benchmark.speech import Corpus, Shape
-from experiments.timing import print_table
+from experiments.timing import print_table, warm_up
 from spkid_torch import kernels
 
 WORKS = {
@@ -51,7 +48,7 @@ def main() -> None:
     shapes = list(itertools.starmap(Shape, itertools.product(*GRIDS[arguments.grid])))
     results: dict[str, list[Result]] = {}
     with kernels.pinned():
-        agreement.error(agreement.CASES[0], "numba", torch.device("cpu"))  # Compiles.
+        warm_up()
         for work in arguments.works or WORKS:
             for each in WORKS[work](corpus, shapes):
                 times = f"{each.ours:.3g} s against {each.theirs:.3g} s ({each.peer})"

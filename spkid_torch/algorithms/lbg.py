@@ -1,6 +1,6 @@
 """The Linde-Buzo-Gray algorithm: split every code, then refine by k-means, up to S codes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -19,7 +19,6 @@ class LBG(Stage):
     """A step doubles the codebooks."""
 
     name = "lbg"
-    shared = True
 
     size: int = 16
     """S."""
@@ -36,6 +35,9 @@ class LBG(Stage):
     def steps(self, speech: Labelled) -> int:
         return 1 + (self.size - 1).bit_length()
 
+    def shared(self, index: int) -> "LBG":
+        return replace(self, size=min(2**index, self.size))
+
     def least_frames(self) -> int:
         return self.size
 
@@ -48,7 +50,7 @@ class LBG(Stage):
             earlier = Codebooks(
                 origin.repeat(speech.speakers, 1, 1), torch.ones_like(origin), origin
             )
-        size, iterations = min(2**index, self.size), self.kmeans_iterations if index else 1
+        size, iterations = self.shared(index).size, self.kmeans_iterations if index else 1
         grown = [split(earlier.only(some), part, size) for some, part in speech.parts(size)]
         training.model = books = Codebooks.joined(*grown)
         return {"distortion": kmeans(books, speech, iterations, self.tolerance).mean()}

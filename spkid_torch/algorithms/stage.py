@@ -1,8 +1,9 @@
 """A recipe is a list of stages, and a stage is a known number of steps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import ClassVar, TypeVar
 
 import torch
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from spkid_torch import kernels
 from spkid_torch.algorithms.labelled import Labelled
+from spkid_torch.algorithms.pruning import pruned_scores
 from spkid_torch.errors import SettingError, require
-from spkid_torch.models import SpeakerModel
+from spkid_torch.frames import Frames
+from spkid_torch.models import FrameModel, SpeakerModel
 
 Report = dict[str, Tensor]
 """A step's curves: scalars that stay on the device until they are logged."""
@@ -39,12 +42,18 @@ class Training:
             raise SettingError(f"model.stages: a stage needs {kind.kind} from the one before it")
         return self.model
 
-    def validate(self) -> Report:
-        """The accuracy on the validation speech, if there is any and the model has its speakers."""
+    def validate(self, prune: bool = False) -> Report:
+        """The accuracy on the validation speech, if there is any and the model has its speakers.
+
+        Pruning waits for the device, so only a CPU does it.
+        """
         held, model = self.validation, self.model
         if held is None or model is None or model.speakers != held.speakers:
             return {}
-        guesses = torch.cat([model(block).argmax(1) for block in held.frames.blocks(1024)])
+        score: Callable[[Frames], Tensor] = model
+        if prune and held.labels.is_cpu and isinstance(model, FrameModel):
+            score = partial(pruned_scores, form=model.form(), wanted=1)
+        guesses = torch.cat([score(block).argmax(1) for block in held.frames.blocks(1024)])
         return {"held_out_accuracy": (guesses == held.labels).double().mean()}
 
     def generator(self, step: int) -> torch.Generator:
@@ -61,8 +70,6 @@ class Stage(ABC):
     name: ClassVar[str]
     discriminative: ClassVar[bool] = False
     """Whether it fits each speaker against the others, so that none can be added later."""
-    shared: ClassVar[bool] = False
-    """Whether, as a first stage, it ignores the seed, so that a sweep's jobs can share it."""
     pools_speakers: ClassVar[bool] = False
     """Whether it fits parameters that all speakers share."""
 
@@ -73,6 +80,13 @@ class Stage(ABC):
 
     def steps(self, speech: Labelled) -> int:
         return 1
+
+    def shared(self, index: int) -> "Stage | None":
+        """The stage that would end at this step, if it ignores the seed.
+
+        As a first stage, such a step is taken once for all of a sweep's jobs.
+        """
+        return None
 
     def frames_a_step(self, speech: Labelled) -> int:
         """What throughput is counted in."""

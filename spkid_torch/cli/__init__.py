@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from spkid_torch.cli import manage, measure, recognise
+from spkid_torch.cli import doctor, manage, measure, recognise
 from spkid_torch.cli.common import FAILED, complain
 from spkid_torch.errors import SpkidError, explained
 
@@ -34,5 +34,6 @@ for _command in (
     manage.info,
     measure.evaluate,
     measure.report,
+    doctor.doctor,
 ):
     main.add_command(_command)

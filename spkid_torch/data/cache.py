@@ -13,10 +13,11 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
+from spkid_torch.data import recall
 from spkid_torch.data.clips import Clip
-from spkid_torch.data.extraction import Extractor, on_all_cores
+from spkid_torch.data.extraction import Extractor
 from spkid_torch.errors import AudioError, CorpusError
-from spkid_torch.files import atomic, file_digest
+from spkid_torch.files import atomic
 from spkid_torch.frames import Frames, offsets_of
 
 LIMIT_BYTES = 20 << 30
@@ -53,22 +54,15 @@ def key_of(*parts: object) -> str:
 @cache
 def _code() -> list[str | None]:
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return [torch.__version__, *map(_content, sources)]
-
-
-def _content(path: Path) -> str | None:
-    if not path.is_file():
-        return None  # Decoding will say what is wrong with it.
-    with suppress(OSError):
-        return file_digest(path)
-    return None
+    return [torch.__version__, *recall.contents(sources)]
 
 
 def features_key(clips: Sequence[Clip], extractor: Extractor) -> str:
-    paths = list({clip.path: None for clip in clips})
-    contents = dict(zip(paths, on_all_cores(_content, paths), strict=True))
     return key_of(
-        [(contents[clip.path], clip.start, clip.end) for clip in clips],
+        [
+            (content, clip.start, clip.end)
+            for clip, content in zip(clips, recall.contents(c.path for c in clips), strict=True)
+        ],
         asdict(extractor.mfcc.settings),
         [extractor.channel, extractor.shortest, extractor.mfcc.window.device.type],
     )
@@ -109,7 +103,7 @@ def _extract(
     rows: list[tuple[int, str, bool]] = []
     problems: list[str] = []
     with atomic(values) as file:
-        for outcomes, frames in extractor.batches(clips):
+        for outcomes, frames in extractor.transform(recall.decoded(clips, extractor)):
             lengths = iter(frames.lengths.tolist() if frames else [])
             for outcome in outcomes:
                 if isinstance(outcome, AudioError):

@@ -39,11 +39,30 @@ class Extractor:
     whole_band: bool = False
     """Whether telephone-band audio in a file of a higher rate is refused."""
 
+    @property
+    def reading(self) -> tuple[object, ...]:
+        """All that `read` depends on."""
+        settings = self.mfcc.settings
+        return (
+            settings.sample_rate,
+            settings.longest_pause,
+            self.channel,
+            self._shortest,
+            self.whole_band,
+        )
+
+    @property
+    def _shortest(self) -> float:
+        return max(self.shortest, self.mfcc.settings.frame_seconds + 0.001)
+
     def batches(self, sources: Iterable[Source]) -> Iterator[Batch]:
         """Only a batch of audio is in memory at a time."""
+        return self.transform(on_all_cores(self.read, sources))
+
+    def transform(self, read: Iterable[Speech | AudioError]) -> Iterator[Batch]:
         outcomes: list[Speech | AudioError] = []
         samples = 0
-        for outcome in on_all_cores(self.read, sources):
+        for outcome in read:
             outcomes.append(outcome)
             samples += len(outcome.samples) if isinstance(outcome, Speech) else 0
             if samples >= _BATCH_SAMPLES:
@@ -68,7 +87,7 @@ class Extractor:
                 settings.sample_rate,
                 channel=self.channel,
                 longest_pause=longest_pause or settings.longest_pause,
-                shortest=max(self.shortest, settings.frame_seconds + 0.001),
+                shortest=self._shortest,
             )
         except AudioError as error:
             return error

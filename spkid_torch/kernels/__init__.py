@@ -1,6 +1,6 @@
 """The two operations that carry all the work: `score` and `accumulate`."""
 
-from spkid_torch.kernels.dispatch import BACKENDS, among_ranks, pinned, use
+from spkid_torch.kernels.dispatch import BACKENDS, among_ranks, pinned, resolved, use
 from spkid_torch.kernels.form import Form, Statistics
 from spkid_torch.kernels.operations import accumulate, nearest, score
 
@@ -12,6 +12,7 @@ __all__ = [
     "among_ranks",
     "nearest",
     "pinned",
+    "resolved",
     "score",
     "use",
 ]

@@ -1,17 +1,19 @@
 """Where an operation runs: on which back end, and on which ranks."""
 
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from importlib import import_module
-from typing import Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import torch
 import torch.distributed
 from torch import Tensor
 
-from spkid_torch.errors import require
+from spkid_torch.devices import device_name
+from spkid_torch.errors import SettingError, in_brief, require
 from spkid_torch.kernels.form import Form
 
 BACKENDS = {
@@ -21,7 +23,8 @@ BACKENDS = {
 }
 """Each is the module `NAME_backend`, with its devices."""
 
-FASTEST = {"cpu": "numba", "cuda": "torch"}
+FASTEST = {"cpu": "numba", "cuda": "triton"}
+"""Triton runs only on a card where it has passed `verdict.py`'s check, and else torch does."""
 
 _NUMBA_PAYS = 10**10
 """Multiply-adds that take tiled torch about as long as Numba takes to load."""
@@ -30,9 +33,16 @@ T = TypeVar("T")
 _chosen = ContextVar("backend", default="auto")
 _divided = ContextVar("divided", default=False)
 _work_done = 0
+_trusted: dict[torch.device, bool] = {}
+
+log = logging.getLogger(__name__)
 
 
 class Backend(Protocol):
+    """In place of `score`, a back end may have `search(values, offsets, form, speakers, rough)`,
+    which does all that `operations.score` offers.
+    """
+
     def score(self, values: Tensor, offsets: Tensor, form: Form) -> Tensor:
         """Summed frame scores, `(utterances, speakers)` in float64. Utterances may be empty."""
 
@@ -52,6 +62,9 @@ class Backend(Protocol):
         `(runs, size, 1 + order dim)`: the sums of 1, `x` and `x²` under each component.
         At order 0 the moments are not wanted and have `size` 0.
         """
+
+    def nearest(self, terms: Tensor, form: Form, speakers: Tensor) -> Tensor:
+        """As `operations.nearest`."""
 
 
 @contextmanager
@@ -86,10 +99,68 @@ def backend(device: torch.device, work: int) -> Backend:
     if name == "auto":
         _work_done += work + _NUMBA_PAYS // 500  # Many small calls add up too.
         name = "fastest" if _work_done > _NUMBA_PAYS or device.type != "cpu" else "torch"
-    if name == "fastest":
-        name = FASTEST.get(device.type, "torch")
-    require(device.type in BACKENDS[name], f"backend={name} does not run on {device.type}")
-    return cast(Backend, import_module(f"spkid_torch.kernels.{name}_backend"))
+    chosen = resolved(name, device)
+    if name == "fastest" and chosen == "triton":
+        return cast(Backend, _GuardedTriton(device))
+    return _module(chosen)
+
+
+def resolved(name: str, device: torch.device) -> str:
+    """The one of `BACKENDS` that a name for `use` means on this device."""
+    if name != "fastest":
+        require(device.type in BACKENDS[name], f"backend={name} does not run on {device.type}")
+        return name
+    name = FASTEST.get(device.type, "torch")
+    if name != "triton":
+        return name
+    device = _indexed(device)
+    if device not in _trusted:
+        from spkid_torch.kernels.verdict import verdict  # It calls the operations.
+
+        objection = verdict(name, device).objection
+        _trusted[device] = objection is None
+        if objection:
+            _say_why_torch(device, f"{objection}; spkid doctor checks again")
+    return name if _trusted[device] else "torch"
+
+
+def _indexed(device: torch.device) -> torch.device:
+    current = device.type == "cuda" and device.index is None
+    return torch.device("cuda", torch.cuda.current_device()) if current else device
+
+
+def _module(name: str) -> Backend:
+    try:
+        return cast(Backend, import_module(f"spkid_torch.kernels.{name}_backend"))
+    except ModuleNotFoundError as error:
+        raise SettingError(f"{in_brief(error)}; install it, or choose backend=torch") from error
+
+
+def _say_why_torch(device: torch.device, objection: str) -> None:
+    log.warning("Using torch on %s: %s", device_name(device), objection)
+
+
+class _GuardedTriton:
+    """Triton compiles anew for each shape, so it can still fail after its check."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        fused = getattr(_module("triton"), name)
+
+        def operation(*arguments: Any) -> Any:
+            if _trusted[self.device]:
+                try:
+                    return fused(*arguments)
+                except torch.OutOfMemoryError:
+                    raise
+                except Exception as error:
+                    _trusted[self.device] = False
+                    _say_why_torch(self.device, f"triton failed on this shape: {in_brief(error)}")
+            return getattr(_module("torch"), name)(*arguments)
+
+        return operation
 
 
 def among_ranks() -> AbstractContextManager[None]:

@@ -31,11 +31,8 @@ def search(
         if rough and QUICK_PAIRS:
             integers, balance, steps = form.quantised
             weights = integers.contiguous().view(torch.float32)
-        given = numba_score.Operands(
-            *_arrays(weights.flatten(0, 1), form.bias, form.origin, form.shared),
-            form.soft,
-            *_arrays(balance, steps, values, offsets, speakers),
-        )
+        arrays = _arrays(weights.flatten(0, 1), form.bias, form.origin, form.shared, balance, steps)
+        given = numba_score.Operands(form.soft, *arrays, *_arrays(values, offsets, speakers))
         _launch(numba_score.score, given, *_arrays(edges, firsts, totals))
         totals[:count].index_add_(0, firsts, totals[count:].clone())
     return totals[:count]

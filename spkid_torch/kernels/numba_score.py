@@ -24,12 +24,12 @@ _PANEL_FLOATS = 48 << 10  # Well within a core's second cache.
 
 
 class Operands(NamedTuple):
+    soft: bool
     weights: Array
     """`(speakers * size, terms)`. In a rough search each number holds two int16."""
     bias: Array
     origin: Array
     shared: Array
-    soft: bool
     balance: Array
     """Of the quantised weights, as `steps` is. Both are empty unless the search is rough."""
     steps: Array
@@ -45,10 +45,10 @@ def score(given: Operands, edges: Array, firsts: Array, totals: Array) -> None:
 
     It sums that one in a spare row of `totals`, since the worker before may have part of it.
     """
-    weights, bias, origin, shared, soft, balance, steps, values, offsets, speakers = given
+    soft, weights, bias, origin, shared, balance, steps, values, offsets, speakers = given
     for worker in prange(len(firsts)):
         own = Operands(
-            weights, bias, origin, shared, soft, balance, steps, values, offsets, speakers
+            soft, weights, bias, origin, shared, balance, steps, values, offsets, speakers
         )
         spare = len(offsets) - 1 + np.int64(worker)
         _score_share(own, edges[worker], edges[worker + 1], firsts[worker], spare, totals)
@@ -58,7 +58,7 @@ def score(given: Operands, edges: Array, firsts: Array, totals: Array) -> None:
 def _score_share(
     given: Operands, begin: int, end: int, opening: int, spare: int, totals: Array
 ) -> None:
-    weights, bias, origin, shared, soft, balance, steps, values, offsets, speakers = given
+    soft, weights, bias, origin, shared, balance, steps, values, offsets, speakers = given
     terms, choices, rough = weights.shape[1], speakers.shape[1], len(steps) > 0
     height = terms + 2  # Under a tile's terms lie its shared scores and its steps.
     most = max(1, min(_PANEL_FLOATS // (height * WIDTH), 32))

@@ -54,15 +54,17 @@ OmegaConf.register_new_resolver("sweep_name", sweep_name, replace=True)
 
 def train(config: DictConfig) -> float | None:
     """Gives the accuracy on validation speech, for a sweeper to maximise."""
-    from spkid_torch.training import job  # torch is slow to import.
+    from spkid_torch.data import recall  # torch is slow to import.
+    from spkid_torch.training import job
 
     hydra_config = HydraConfig.get()
     folder = Path(hydra_config.runtime.output_dir)
+    sweeping = hydra_config.mode == RunMode.MULTIRUN
     try:
-        with explained():
+        with explained(), recall.keeping_audio(sweeping):
             metrics = job.run(_resolved(config), folder)
     except SpkidError as error:
-        if hydra_config.mode != RunMode.MULTIRUN:
+        if not sweeping:
             sys.exit(f"Error: {error}")
         log.error("%s", error)
         raise SpkidError(f"a job of the sweep failed; see {folder / 'train.log'}") from error

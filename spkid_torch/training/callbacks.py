@@ -1,7 +1,6 @@
 """What happens around the steps: curves, timing, checkpoints and progress bars."""
 
 import time
-from dataclasses import replace
 from typing import Any, cast
 
 import lightning as L
@@ -9,7 +8,7 @@ from tqdm import tqdm
 
 from spkid_torch.algorithms.stage import Report
 from spkid_torch.training.module import RecipeModule
-from spkid_torch.training.plan import FIT, REHEARSAL, Step
+from spkid_torch.training.plan import FIT, REHEARSAL, Progress, Step
 
 _LOG_SECONDS = 0.25
 
@@ -36,47 +35,42 @@ class Recorder(L.Callback):
         module = cast(RecipeModule, pl_module)
         step, now = module.plan[batch], time.perf_counter()
         self.unread.append((step, outputs or {}))
-        # A borrowed start has no state of its own until its last step.
-        due = now - self.saved_at >= self.checkpoint_seconds and not module.shared_start
-        if step.ends_stage or due or now - self.read_at >= _LOG_SECONDS:
-            self._read(module, step)
-            if step.ends_stage:
-                self._end_stage(module, step)
-            if step.ends_stage or due:
-                module.progress.save(module.task.checkpoint)
+        share = module.share_of(step)
+        due = step.ends_stage or now - self.saved_at >= self.checkpoint_seconds
+        if share or due or now - self.read_at >= _LOG_SECONDS:
+            progress, seconds = module.progress, self._read(module, step)
+            if share and not module.borrowed:
+                path, key = share
+                Progress(key, model=progress.model, seconds=seconds, curve=progress.curve).save(
+                    path
+                )
+            if due:
+                progress.save(module.task.checkpoint)
                 self.saved_at = time.perf_counter()
             self.read_at = time.perf_counter()
 
-    def _read(self, module: RecipeModule, last: Step) -> None:
+    def _read(self, module: RecipeModule, last: Step) -> dict[str, float]:
+        """Gives the seconds that the unread steps took, under their stage's name."""
         progress, stage = module.progress, module.task.stages[last.place]
         curves = [{name: float(value) for name, value in r.items()} for _, r in self.unread]
+        name = stage.name if last.phase == FIT else REHEARSAL
         seconds = time.perf_counter() - self.read_at
+        if module.borrowed:
+            seconds += module.borrowed.seconds[name]  # So that methods compare fairly.
         frames = len(curves) * stage.frames_a_step(module.phases[last.phase].speech)
+        progress.curve = dict(curves[-1])
         for (step, _), curve in zip(self.unread, curves, strict=True):
             accuracy = curve.pop("held_out_accuracy", None)
             scalars = {f"train/{k}": v for k, v in curve.items()} if step.phase == FIT else {}
             if accuracy is not None:
                 scalars["validation/accuracy"] = progress.validation_accuracy = accuracy
-            if step == last and step.phase == FIT and not module.shared_start:
+            if step == last and step.phase == FIT and not module.borrowed:
                 scalars["train/frames_per_second"] = frames / seconds
             for logger in module.loggers:
                 logger.log_metrics(scalars, step.tick)
-        progress.curves += curves
-        name = stage.name if last.phase == FIT else REHEARSAL
         progress.seconds[name] = progress.seconds.get(name, 0) + seconds
         self.unread.clear()
-
-    def _end_stage(self, module: RecipeModule, step: Step) -> None:
-        progress = module.progress
-        if module.shared_start:
-            progress.seconds |= module.shared_start.seconds  # So that methods compare fairly.
-        elif not step.place and module.task.stages[0].shared:
-            path, key = module.start_of(step.phase)
-            own = {
-                k: v for k, v in progress.seconds.items() if (k == REHEARSAL) == (step.phase != FIT)
-            }
-            replace(progress, fingerprint=key, seconds=own).save(path)
-        progress.curves = []
+        return {name: seconds}
 
 
 class StageBars(L.Callback):
@@ -99,7 +93,7 @@ class StageBars(L.Callback):
     ) -> None:
         module = cast(RecipeModule, pl_module)
         if self.bar is not None:
-            self.bar.set_postfix(*module.progress.curves[-1:], refresh=False)
+            self.bar.set_postfix(module.progress.curve, refresh=False)
             self.bar.update()
             if module.plan[batch].ends_stage:
                 self.bar.close()

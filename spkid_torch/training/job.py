@@ -7,15 +7,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from spkid_torch import background, kernels, storage
 from spkid_torch.algorithms.background import Background
 from spkid_torch.algorithms.recipe import Recipe, stages_of
 from spkid_torch.data.cache import key_of
 from spkid_torch.data.clips import as_path
 from spkid_torch.data.extraction import Extractor
-from spkid_torch.devices import chosen_device
+from spkid_torch.devices import chosen_device, device_name
 from spkid_torch.errors import SpkidError, require
 from spkid_torch.features import MFCC, FeatureSettings
 from spkid_torch.models import SpeakerModel
@@ -87,6 +85,7 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     from spkid_torch.training.module import RecipeModule, Task  # Lightning is slow to import.
     from spkid_torch.training.trainer import board, fit, trainer_for
 
+    kernels.resolved(options.backend, device)  # A card's first check is no stage's time.
     task = Task(
         corpus,
         stages,
@@ -127,7 +126,8 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         "validation_accuracy": progress.validation_accuracy if options.rehearse else None,
         "choices": choices,
         "seconds": seconds | progress.seconds,
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "device": device_name(device),
+        "backend": ", then ".join(progress.backends),
         "ranks": trainer.world_size,
         "fingerprint": fingerprint,
     }

@@ -43,8 +43,8 @@ class RecipeModule(L.LightningModule):
         self.phases: dict[str, Training] = {}
         self.plan: list[Step] = []
         self.progress = Progress(task.fingerprint)
-        self.shared_start: Progress | None = None
-        """The first stage's result, while it is being taken from an earlier job."""
+        self.borrowed: Progress | None = None
+        """The present step's result, if it was taken from an earlier job."""
 
     def configure_optimizers(self) -> Any:
         return None
@@ -74,30 +74,37 @@ class RecipeModule(L.LightningModule):
         training = self.phases[step.phase]
         training.model, training.choices = progress.model, progress.choices
         training.memory = {k: v.to(self.device) for k, v in progress.memory.items()}
-        if step.place or not step.number:
-            shares = not step.place and self.task.stages[0].shared
-            self.shared_start = self._load(*self.start_of(step.phase)) if shares else None
+        # The rehearsal's last accuracy is reported, and the others only draw a curve.
+        reported = step.phase == REHEARSAL and self.plan[position + 1].phase == FIT
         with torch.no_grad(), kernels.use(self.task.backend), kernels.among_ranks():
-            if self.shared_start:
-                training.model = self.shared_start.model
-                report = {
-                    k: torch.tensor(v) for k, v in self.shared_start.curves[step.number].items()
-                }
+            share = self.share_of(step)
+            self.borrowed = self._load(*share) if share else None
+            if self.borrowed:
+                training.model = self.borrowed.model
+                report = {k: torch.tensor(v) for k, v in self.borrowed.curve.items()}
             else:
                 report = self.task.stages[step.place].step(training, step.number)
-            if step.ends_stage or step.number % -(-step.total // _VALIDATIONS_A_STAGE) == 0:
-                report |= training.validate()
+            due = step.ends_stage or step.number % -(-step.total // _VALIDATIONS_A_STAGE) == 0
+            if reported or ((share or due) and not self.borrowed):
+                report |= training.validate(prune=not reported)
+        if (backend := self._backend()) not in progress.backends:
+            progress.backends.append(backend)
         progress.model, progress.done = training.model, position + 1
         progress.memory = {} if step.ends_stage else training.memory
         return report
 
-    def start_of(self, phase: str) -> tuple[Path, str]:
-        """Where jobs share the first stage's result, and under which fingerprint."""
+    def share_of(self, step: Step) -> tuple[Path, str] | None:
+        """Where jobs share the step's result, if they can, and under which fingerprint."""
         task = self.task
-        speech = task.corpus.key, [task.held_out, task.seed] if phase == REHEARSAL else None
-        rounding = task.backend, self.device.type, self.trainer.world_size
-        key = key_of(speech, task.stages[0].name, asdict(task.stages[0]), rounding)
+        if step.place or not (stage := task.stages[0].shared(step.number)):
+            return None
+        speech = task.corpus.key, [task.held_out, task.seed] if step.phase == REHEARSAL else None
+        rounding = self._backend(), self.device.type, self.trainer.world_size
+        key = key_of(speech, stage.name, asdict(stage), rounding)
         return task.corpus.cache / f"{key}.start", key
+
+    def _backend(self) -> str:
+        return kernels.resolved(self.task.backend, self.device)
 
     def _load(self, path: Path, fingerprint: str) -> Progress | None:
         """Rank 0 reads for all, so that no two ranks see different files."""

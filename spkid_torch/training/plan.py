@@ -47,8 +47,10 @@ class Progress:
     choices: dict[str, Tensor] = field(default_factory=dict)
     memory: dict[str, Tensor] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
-    curves: list[dict[str, float]] = field(default_factory=list)
-    """What each step of the present stage reported."""
+    curve: dict[str, float] = field(default_factory=dict)
+    """What the last step that was read reported."""
+    backends: list[str] = field(default_factory=list)
+    """Those that steps ran on. There is a second only if the first failed."""
     validation_accuracy: float | None = None
 
     def save(self, path: Path) -> None:
