@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from statistics import NormalDist, fmean
 from typing import Any
@@ -62,17 +63,21 @@ def confusion(counts: Counter[tuple[str, str]], synthetic: bool) -> Figure:
     names = sorted(name for name, _ in errors.most_common(_MOST_CONFUSED))
     matrix = np.array([[counts[own, named] for named in names] for own in names])
     figure, axes = _axes(synthetic, (7, 6.5), xlabel="named as", ylabel="speaker")
-    axes.imshow(
-        np.where(np.eye(len(names)), matrix, -matrix),
-        "RdBu",
-        vmin=-matrix.max() * 1.5,
-        vmax=matrix.max() * 1.5,
-    )
+    # Every job draws this, and ticks, images and a layout engine would double its time.
+    labels, count, limit = [name[:20] for name in names], len(names), 1.5 * matrix.max()
+    margin = 0.03 + 0.0125 * max(map(len, labels))
+    figure.set_layout_engine(None)
+    figure.subplots_adjust(margin + 0.03, margin + 0.03, 0.98, 0.94)
+    axes.xaxis.set_label_coords(0.5 + margin / 2, 0.03, figure.transFigure)
+    axes.yaxis.set_label_coords(0.03, 0.5 + margin / 2, figure.transFigure)
+    axes.set(xticks=[], yticks=[], xlim=(0, count), ylim=(count, 0))
+    axes.pcolormesh(np.where(np.eye(count), matrix, -matrix), cmap="RdBu", vmin=-limit, vmax=limit)
+    text = partial(axes.text, ha="center", va="center", size=8, parse_math=False)
     for row, column in np.argwhere(matrix):
-        axes.text(column, row, matrix[row, column], ha="center", va="center", size=8)
-    labels = [name[:20] for name in names]
-    axes.set_xticks(range(len(names)), labels, rotation=90, size=8, parse_math=False)
-    axes.set_yticks(range(len(names)), labels, size=8, parse_math=False)
+        text(column + 0.5, row + 0.5, matrix[row, column])
+    for place, label in enumerate(labels):
+        text(place + 0.5, 1.01 * count, label, va="top", rotation=90)
+        text(-0.01 * count, place + 0.5, label, ha="right")
     axes.set_title(f"the {len(names)} most confused of {len(errors)} speakers", loc="left")
     return figure
 

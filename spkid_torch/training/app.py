@@ -1,5 +1,6 @@
 """`spkid-train`, the Hydra app."""
 
+import gc
 import hashlib
 import json
 import logging
@@ -68,6 +69,8 @@ def train(config: DictConfig) -> float | None:
             sys.exit(f"Error: {error}")
         log.error("%s", error)
         raise SpkidError(f"a job of the sweep failed; see {folder / 'train.log'}") from error
+    gc.collect()
+    gc.freeze()  # What is left is libraries, which later collections and the exit then pass over.
     if metrics:
         print(f"{summary(metrics)}\n  {folder / 'model.safetensors'}", flush=True)
     return metrics.get("validation_accuracy")
@@ -91,6 +94,7 @@ def _quoted(argument: str) -> str:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # At the default of 700, importing spends a second collecting.
     sys.argv[1:] = map(_quoted, sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then passes errors on rather than printing them.
     app = hydra.main("pkg://spkid_torch.conf", "config", version_base="1.3")(train)

@@ -84,7 +84,7 @@ class RecipeModule(L.LightningModule):
                 report = {k: torch.tensor(v) for k, v in self.borrowed.curve.items()}
             else:
                 report = self.task.stages[step.place].step(training, step.number)
-            due = step.ends_stage or step.number % -(-step.total // _VALIDATIONS_A_STAGE) == 0
+            due = step.ends_stage or (step.number + 1) % -(-step.total // _VALIDATIONS_A_STAGE) == 0
             if reported or ((share or due) and not self.borrowed):
                 report |= training.validate(prune=not reported)
         if (backend := self._backend()) not in progress.backends:
