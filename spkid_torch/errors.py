@@ -49,7 +49,7 @@ def explained() -> Iterator[None]:
 
 
 def in_brief(error: BaseException) -> str:
-    """Another library's error in one line. A compiler's begins with source and ends with the cause."""
+    """Another library's error in one line. Triton's compiler gives the cause last."""
     if isinstance(error, ModuleNotFoundError):
         return f"{error.name} is not installed"
     lines = str(error).strip().splitlines() or [""]

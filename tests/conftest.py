@@ -5,7 +5,10 @@ import pytest
 import torch
 from support import RECIPES, train
 
+from spkid_torch import kernels
 from spkid_torch.data.corpora import synthetic
+from spkid_torch.files import cache_folder
+from spkid_torch.kernels import dispatch
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores, as do their commands.
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -14,7 +17,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores, as do th
 
 @pytest.fixture(params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
 def device(request):
-    return torch.device(request.param)
+    yield (device := torch.device(request.param))
+    assert kernels.resolved("fastest", device) == dispatch.FASTEST[device.type], "it fell back"
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +32,9 @@ def shared():
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
+    if torch.cuda.is_available():  # One check of the card serves all workers and their commands.
+        kernels.resolved("fastest", torch.device("cuda"))
+        (folder / "backends").symlink_to(cache_folder() / "backends")
     os.environ["SPKID_CACHE"] = str(folder)
     return folder
 

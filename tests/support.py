@@ -1,9 +1,11 @@
 """Ways to train, and random speech, that many tests use."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from click.testing import CliRunner
 from hydra import compose, initialize_config_module
@@ -17,6 +19,8 @@ from spkid_torch.training import job
 ROOT = Path(__file__).parents[1]
 RECIPES = sorted(path.stem for path in (ROOT / "conf/model").glob("*.yaml"))
 SMALL = ["data.speakers=4", "data.clips=6"]
+
+needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux")
 
 
 def configured(*overrides):
@@ -44,6 +48,19 @@ def command_line(name, *arguments):
 def command(name, *arguments, **options):
     """Run an installed command in a process of its own."""
     return subprocess.run(command_line(name, *arguments), capture_output=True, text=True, **options)
+
+
+def python(code, **environment):
+    """Run code in a process of its own, which can import the tests' modules. It must succeed."""
+    done = subprocess.run(
+        [sys.executable, "-c", f"import sys; sys.path.append('tests')\n{code}"],
+        cwd=ROOT,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done
 
 
 def random_speech(speakers=3, clips=3, dim=6, frames=(20, 60), seed=0, device="cpu"):

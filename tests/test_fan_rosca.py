@@ -173,3 +173,19 @@ def test_a_pool_moves_only_its_members_and_in_time_everyone(device):
     gvq.GVQ(pool=2, batch=32).step(training, 0)
     assert (training.model.codes != start).flatten(1).any(1).sum() == 2
     assert (run([gvq.GVQ(pool=2)], training).codes != start).flatten(1).any(1).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "pools"),
+    [
+        ({}, [70, 70, 70, 210]),
+        ({"pool": 150, "early": 0.5}, [64, 64, 150, 150]),
+        ({"early": 0}, [210] * 4),
+        ({"pool": None}, [210] * 4),
+    ],
+)
+def test_early_steps_take_a_smaller_pool(monkeypatch, settings, pools):
+    training, seen = Training(random_speech(210, 1, frames=(16, 17))), []
+    monkeypatch.setattr(gvq.GVQ, "update", lambda _, books, *rest: seen.append(books.speakers))
+    run([lbg.LBG(1), gvq.GVQ(passes=1, batch=210, **settings)], training)
+    assert seen == pools

@@ -168,9 +168,10 @@ def test_no_push_makes_a_weight_or_variance_negative(speakers, settings):
     assert_close(model.weights.sum(1), torch.ones(speakers))
 
 
-def test_a_shortlist_changes_little(device):
+@pytest.mark.parametrize("most", [8, 32])
+def test_a_shortlist_changes_little(device, most):
     outcomes = []
-    for shortlist in None, 8:
+    for shortlist in None, most:
         training, stage = fitted(device, speakers=30), MMD(competitors=3, shortlist=shortlist)
         start, curve = training.model.means, [stage.step(training, i)["distance"] for i in range(3)]
         assert bool(training.memory) == bool(shortlist)

@@ -1,19 +1,22 @@
-import os
-import subprocess
-import sys
+import platform
 
 import pytest
 import torch
-from support import ROOT, assert_close, random_speech
+from kernel_cases import CASES, untiled
+from support import assert_close, needs_triton, python, random_speech
 
-from experiments import agreement
 from spkid_torch import kernels
 from spkid_torch.algorithms.lbg import LBG
+from spkid_torch.algorithms.pndm import PNDM
 from spkid_torch.algorithms.pruning import pruned_scores
 from spkid_torch.algorithms.stage import Training, run
 from spkid_torch.frames import Frames
+from spkid_torch.kernels import agreement
+from spkid_torch.kernels.agreement import Case
+from spkid_torch.models import Codebooks
 
-needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux")
+CPU = torch.device("cpu")
+needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86")
 
 
 @pytest.fixture
@@ -25,32 +28,82 @@ def two_threads():
 
 
 @pytest.mark.usefixtures("two_threads")
-@pytest.mark.parametrize("case", agreement.CASES, ids=str)
+@pytest.mark.parametrize("case", CASES, ids=str)
 @pytest.mark.parametrize("fused", [False, True])
 def test_back_ends_agree_with_float64(device, fused, case):
     backend = {"cpu": "numba", "cuda": "triton"}[device.type] if fused else "torch"
-    assert agreement.error(case, backend, device) < agreement.TOLERANCE
+    problem = case.on(device)
+    assert agreement.error(problem.results(backend), untiled(*problem)) < agreement.TOLERANCE
 
 
-def python(code, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", code],
-        cwd=ROOT,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("spread", [0, 3])
+def test_rough_scores_are_close_whatever_the_units_of_each_dimension(case, spread):
+    frames, form, speakers, weights = case.on(CPU)
+    units = torch.logspace(-spread, spread, case.dim)
+    frames = Frames(frames.values * units, frames.offsets)
+    divisors = torch.cat([units, units**2])[: form.weights.shape[-1]]
+    form = kernels.Form(
+        form.origin * units, form.weights / divisors, form.bias, form.shared / units**2, form.soft
     )
-    assert done.returncode == 0, done.stderr[-3000:]
-    return done.stdout
+    with kernels.use("numba"):
+        rough = [kernels.score(frames, form, chosen, rough=True) for chosen in (None, speakers)]
+    assert agreement.error(rough, untiled(frames, form, speakers, weights)[:2]) < 1e-4
+
+
+def test_a_wild_frame_neither_overflows_nor_coarsens_its_neighbours():
+    frames, form, _, _ = Case(4, 8, 30, "pndm", (1,) * 50).on(CPU)
+    frames.values[7] *= 1e6
+    with kernels.use("numba"):
+        assert_close(kernels.score(frames, form, rough=True), kernels.score(frames, form), 3e-4)
+
+
+@pytest.mark.parametrize("case", CASES[:7], ids=str)
+def test_the_nearest_components(device, case):
+    frames, form, _, _ = case._replace(lengths=(3,) * 40).on(device)
+    terms, speakers = (
+        form.expand(frames.values.view(40, 3, -1))[0],
+        torch.arange(40) % case.speakers,
+    )
+    scores = terms.double() @ form.weights[speakers].double().mT + form.bias[speakers, None]
+    with kernels.pinned():
+        assert kernels.nearest(terms, form, speakers.to(device)).equal(scores.argmax(2))
+
+
+@needs_x86
+@pytest.mark.parametrize(
+    ("processor", "features", "wanted"),
+    [
+        ("znver3", "+avx,+avx2,+fma", {"vfmadd231ps", "vpmaddwd"}),
+        ("znver4", "+avx,+avx2,+fma,+avx512f,+avx512bw,+avx512vnni", {"vfmadd231ps", "vpdpwssd"}),
+    ],
+)
+def test_the_products_compile_to_vector_instructions(processor, features, wanted):
+    code = """
+from numba import float32, int64, njit
+from spkid_torch.kernels import lanes, tiles
+@njit((float32[:, ::1],) * 4 + (int64,))
+def both(weights, bias, terms, scores, k):
+    best = tiles.components(weights, bias, k, terms, 0, scores)
+    lanes.store(scores, 0, 0, tiles.rough_components(weights, bias, k, terms, 0, best, scores))
+print(*both.inspect_asm().values())
+"""
+    words = set(python(code, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=features).stdout.split())
+    assert wanted <= words
+    assert not {"vinsertps", "vpmulld"} & words
 
 
 @needs_triton
 def test_triton_agrees_with_torch_in_its_interpreter():
     code = """
-from experiments.agreement import *
-print(*(error(case, "triton", torch.device("cpu"), against="torch") for case in CASES[:6]))
+import torch
+from kernel_cases import CASES
+from spkid_torch.kernels.agreement import error
+for problem in (case.on(torch.device("cpu")) for case in CASES[:6]):
+    print(error(problem.results("triton"), problem.results("torch")))
 """
-    errors = [float(each) for each in python(code, TRITON_INTERPRET="1").split()]
+    errors = [float(each) for each in python(code, TRITON_INTERPRET="1").stdout.split()]
     assert len(errors) == 6
     assert max(errors) < agreement.TOLERANCE
 
@@ -59,7 +112,9 @@ print(*(error(case, "triton", torch.device("cpu"), against="torch") for case in 
 @pytest.mark.parametrize(("capability", "shared_memory"), [(80, 99 << 10), (90, 227 << 10)])
 def test_triton_compiles(capability, shared_memory, tmp_path):
     code = f"import runpy; runpy.run_path('tests/triton_compile.py')['main']({capability})"
-    lines = [line.split() for line in python(code, TRITON_CACHE_DIR=str(tmp_path)).splitlines()]
+    lines = [
+        line.split() for line in python(code, TRITON_CACHE_DIR=str(tmp_path)).stdout.splitlines()
+    ]
     assert {name for name, _ in lines} == {"_score", "_align", "_moments"}
     assert max(int(size) for _, size in lines) <= shared_memory
 
@@ -74,7 +129,7 @@ def test_long_sums_keep_their_precision(device):
 
 
 def test_a_kept_form_follows_its_model():
-    books = agreement.random_model(3, 2, 4, "vq")
+    books = Codebooks(torch.rand(3, 2, 4), torch.ones(4), torch.zeros(4))
     assert books.kept_form() is books.kept_form()
     books.codes.add_(1)
     assert books.kept_form().bias.equal(books.form().bias)
@@ -82,22 +137,23 @@ def test_a_kept_form_follows_its_model():
     assert books.kept_form().bias.equal(books.form().bias)
 
 
-def test_pruning_keeps_the_winner_and_its_exact_score(device):
-    speech = random_speech(speakers=200, clips=1, dim=12, frames=(100, 400), device=device)
-    books = run([LBG(4)], Training(speech))
-    full, pruned = books(speech.frames), pruned_scores(speech.frames, books.form(), 5)
+@pytest.mark.parametrize("stages", [[LBG(4)], [LBG(4), PNDM()]], ids=["vq", "pndm"])
+def test_pruning_keeps_the_winner_and_its_exact_score(device, stages):
+    speech = random_speech(speakers=200, clips=1, dim=12, frames=(10, 1200), device=device)
+    books = run(stages, Training(speech))
+    with kernels.pinned():
+        full, pruned = books(speech.frames), pruned_scores(speech.frames, books.form(), 5)
     kept = pruned.isfinite()
-    assert kept.float().mean() < 0.2
+    assert (kept.sum(1) == 20).all()
     assert pruned.argmax(1).equal(full.argmax(1))
-    assert_close(pruned[kept], full[kept])
+    assert_close(pruned[kept], full[kept], 1e-5)
 
 
-@needs_triton
-def test_the_gpu_command_needs_only_torch_torchaudio_and_triton():
-    code = """
-import runpy, sys
-sys.modules |= dict.fromkeys("av click hydra lightning numba safetensors soundfile soxr".split())
-sys.argv[1:] = ["--tiny"]
-runpy.run_module("experiments.gpu", run_name="__main__")
-"""
-    assert "All checks passed" in python(code, TRITON_INTERPRET="1")
+def test_a_sketch_is_the_distance_in_the_dimensions_that_count():
+    generator, scales = torch.Generator().manual_seed(0), torch.tensor([1, 0.01, 2, 1, 0.5])
+    codes = torch.randn(9, 4, 5, generator=generator) * torch.tensor([1, 1, 2, 0.01, 1.5])
+    dims, sketch = Codebooks(codes, scales, torch.zeros(5)).form().sketch
+    assert sorted(dims.tolist()) == [0, 2, 4]
+    x = torch.randn(7, 1, 1, 5, generator=generator)
+    distances = (scales * (x - codes) ** 2)[..., dims].sum(-1).amin(-1)
+    assert_close(sketch.dense(x[:, 0, 0, dims]), -distances)

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import time
 
 import pytest
 import soundfile
@@ -17,6 +18,7 @@ from tensorboard.plugins.hparams import metadata
 from spkid_torch import Identifier, SpkidError, storage
 from spkid_torch.algorithms.hwd import HWD
 from spkid_torch.algorithms.lbg import LBG
+from spkid_torch.data import recall
 from spkid_torch.data.extraction import Extractor
 from spkid_torch.files import read_csv
 from spkid_torch.training.module import RecipeModule
@@ -101,6 +103,7 @@ def test_test_clips_steer_nothing(tmp_path, voices):
 def test_training_on_each_device(tmp_path, recipe, device):
     metrics = train(tmp_path, f"model={recipe}", f"trainer.accelerator={device.type}")
     assert (metrics["device"] == "cpu") == (device.type == "cpu")
+    assert metrics["backend"] == {"cpu": "numba", "cuda": "triton"}[device.type]
     assert metrics["validation_accuracy"] >= 0.5
 
 
@@ -179,11 +182,61 @@ def test_jobs_share_features_and_the_lbg_start(tmp_path, monkeypatch):
     alone = tmp_path / "alone"
     train(alone, "model=pndm", f"cache={alone}")
     train(tmp_path / "first", "model=vq")
-    monkeypatch.delattr(Extractor, "batches")
+    monkeypatch.delattr(Extractor, "transform")
     train(tmp_path / "resplit", "model=vq", "split.train=3", "seed=3")
     monkeypatch.setattr(LBG, "step", None)
     train(tmp_path / "second", "model=pndm")
     assert tensors(tmp_path / "second") == tensors(alone)
+
+
+@pytest.mark.parametrize("sizes", [(4, 12), (8, 4), (6, 8)])
+def test_a_job_takes_the_lbg_steps_of_another_size(tmp_path, monkeypatch, sizes):
+    first, second = (f"model.size={size}" for size in sizes)
+    alone = train(tmp_path / "alone", "model=vq", second, f"cache={tmp_path / 'one'}")
+    train(tmp_path / "first", "model=vq", first, f"cache={tmp_path / 'two'}")
+    step, taken = LBG.step, []
+    monkeypatch.setattr(LBG, "step", lambda *given: taken.append(given[2]) or step(*given))
+    after = train(tmp_path / "second", "model=vq", second, f"cache={tmp_path / 'two'}")
+    assert taken == 2 * {(4, 12): [3, 4], (8, 4): [], (6, 8): [3]}[sizes]
+    assert tensors(tmp_path / "second") == tensors(tmp_path / "alone")
+    assert after["validation_accuracy"] == alone["validation_accuracy"]
+    for tag in "train/distortion", "validation/accuracy":
+        one, other = (
+            [e.value for e in EventAccumulator(str(tmp_path / name)).Reload().Scalars(tag)]
+            for name in ("alone", "second")
+        )
+        assert one == other
+
+
+def test_a_sweep_decodes_once_for_all_features_that_read_alike(tmp_path, monkeypatch):
+    train(tmp_path / "alone", "model=vq", "features.dim=20", f"cache={tmp_path / 'one'}")
+    read, decoded = Extractor.read, []
+    monkeypatch.setattr(Extractor, "read", lambda *given: decoded.append(1) or read(*given))
+    monkeypatch.setattr(recall, "_audio", {})
+    counts = []
+    with recall.keeping_audio(True):
+        for setting in "dim=30", "dim=20", "sample_rate=8000":
+            cache = f"cache={tmp_path / 'two'}"
+            train(tmp_path / setting, "model=vq", f"features.{setting}", cache)
+            counts.append(len(decoded))
+        monkeypatch.setattr(recall, "AUDIO_BYTES", 1_000_000)
+        train(tmp_path / "bounded", "model=vq", "features.dim=20", f"cache={tmp_path / 'three'}")
+    assert counts == [24, 24, 48]
+    assert 0 < sum(speech.samples.nbytes for speech in recall._audio.values()) <= 1_000_000
+    assert tensors(tmp_path / "dim=20") == tensors(tmp_path / "alone")
+    assert tensors(tmp_path / "bounded") == tensors(tmp_path / "alone")
+
+
+def test_a_remembered_digest_follows_an_edit_that_keeps_the_size_and_date(tmp_path, monkeypatch):
+    monkeypatch.setattr(recall, "_SETTLED_SECONDS", 0.02)
+    path, digests = tmp_path / "clip", []
+    for content in b"one", b"two":
+        path.write_bytes(content)
+        os.utime(path, (0, 0))
+        time.sleep(0.05)
+        digests += recall.contents([path])
+    monkeypatch.delattr(recall, "file_digest")
+    assert digests[0] != digests[1] == recall.contents([path])[0]
 
 
 def test_changed_audio_is_never_stale(tmp_path, voices):

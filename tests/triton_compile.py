@@ -6,8 +6,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
-from experiments import agreement
-from spkid_torch.kernels import triton_backend
+from spkid_torch.kernels import agreement, triton_backend
 
 
 def main(capability):
@@ -30,7 +29,7 @@ def main(capability):
     JITFunction.run = compile_instead
     triton_backend._is_hopper = lambda _: capability == 90
     for shape in (64, 90, "vq"), (64, 90, "pndm"), (16, 36, "gmm"):
-        frames, form = agreement.problem(agreement.Case(130, *shape), torch.device("cpu"))
+        frames, form, _, _ = agreement.Case(130, *shape).on(torch.device("cpu"))
         triton_backend.score(frames.values, frames.offsets, form)
         runs = frames.offsets[:-1], frames.lengths, torch.zeros_like(frames.lengths)
         triton_backend.accumulate(frames.values, *runs, int(frames.lengths.max()), form, 2)

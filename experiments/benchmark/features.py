@@ -7,23 +7,12 @@ import librosa
 import numpy as np
 import soundfile
 import torch
-import torchaudio
-from torchaudio.functional import compute_deltas, preemphasis
 
 from experiments.benchmark.race import Result, fastest
 from experiments.benchmark.speech import Corpus, Shape, settings_for
+from experiments.benchmark.torchaudio_mfcc import finished, torchaudio_mfcc
 from experiments.timing import timed
 from spkid_torch import MFCC, FeatureSettings
-
-
-def finished(cepstra: torch.Tensor, settings: FeatureSettings) -> torch.Tensor:
-    """From `(..., c0 and cepstra, frames)` to `(..., frames, dim)`."""
-    parts = [cepstra[..., 1:, :]]
-    if settings.mean_removal:
-        parts[0] = parts[0] - parts[0].mean(-1, keepdim=True)
-    for _ in range(settings.derivatives):
-        parts.append(compute_deltas(parts[-1]))
-    return torch.cat(parts, -2).mT
 
 
 def by_librosa(waveform: np.ndarray, settings: FeatureSettings) -> torch.Tensor:
@@ -61,21 +50,13 @@ def mfcc(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
 
 
 def _race(waveforms: list[np.ndarray], settings: FeatureSettings) -> Result:
-    spectrum = {
-        "n_fft": settings.fft_samples,
-        "win_length": settings.frame_samples,
-        "hop_length": settings.hop_samples,
-        "n_mels": settings.filters,
-        "window_fn": torch.hamming_window,
-        "center": False,
-    }
-    transform = torchaudio.transforms.MFCC(n_mfcc=settings.cepstra + 1, melkwargs=spectrum)
+    transform = torchaudio_mfcc(settings)
 
     def by_torchaudio(clips: list[np.ndarray], batch: int) -> list[torch.Tensor]:
         tensors, features = list(map(torch.from_numpy, clips)), []
         for at in range(0, len(clips), batch):
             padded = torch.nn.utils.rnn.pad_sequence(tensors[at : at + batch], batch_first=True)
-            features += finished(transform(preemphasis(padded)), settings)
+            features += transform(padded)
         return features
 
     peers = {

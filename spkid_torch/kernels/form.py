@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-
 INT16_NORM = 32_000
 """The length that quantised vectors are given: each fits int16, and their product int32."""
 

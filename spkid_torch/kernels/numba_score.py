@@ -3,7 +3,7 @@
 Frames go a panel of tiles at a time, so that a speaker's weights are fetched once a panel.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit, prange
@@ -117,7 +117,7 @@ def _add(
     at: int,
     frames: int,
     best: Array,
-    by_frame: Any,
+    by_frame: Array,
 ) -> None:
     """Add a tile's scores `best[at:]`, a row a speaker, to its frames' `rows` of `totals`."""
     for c in range(0, columns, SQUARE):
