@@ -49,7 +49,9 @@ def explained() -> Iterator[None]:
 
 
 def in_brief(error: BaseException) -> str:
-    """Another library's error in one line. Triton's compiler gives the cause last."""
+    """Another library's error in one line. Triton's compiler gives the cause after the source."""
+    while error.__cause__:
+        error = error.__cause__
     if isinstance(error, ModuleNotFoundError):
         return f"{error.name} is not installed"
     lines = str(error).strip().splitlines() or [""]

@@ -111,6 +111,20 @@ def test_a_run_names_its_back_end_and_doctor_checks_again(card, tmp_path):
     assert "disagrees" in why
 
 
+def test_an_error_of_the_real_compiler_becomes_its_cause():
+    code = """
+import triton_compile
+from spkid_torch.errors import in_brief
+triton_compile.triton_backend._CHUNK = triton_compile.triton.language.constexpr(33)
+try:
+    triton_compile.main(90)
+except Exception as error:
+    print(in_brief(error))
+"""
+    (line,) = python(code).stdout.splitlines()
+    assert "power of 2" in line
+
+
 @pytest.fixture
 def trials(monkeypatch, tmp_path):
     """Counts the trials, which all pass at once."""
