@@ -7,24 +7,23 @@ from spkid_torch import kernels
 from spkid_torch.frames import Frames, offsets_of, ranges
 
 _FEWEST_SPEAKERS = 96
-_FEWEST_SURVIVORS = 12
 _PROBES, _WIDEST_STRIDE = 24, 32
 _ROUNDS = (
     # Probes as a multiple of the first round's; their place in a stride, between earlier ones;
     # the share of speakers that survive; and the fewest, as a multiple of the last round's.
-    (1, 0.25, 1 / 3, 4),
+    (1, 0.25, 1 / 3, 5),
     (1, 0.75, 1 / 8, 2),
     (2, 0.0, 1 / 64, 1),
 )
 
 
-def pruned_scores(frames: Frames, form: kernels.Form, wanted: int) -> Tensor:
+def pruned_scores(frames: Frames, form: kernels.Form, wanted: int, fewest: int = 20) -> Tensor:
     """Mean frame scores `(utterances, speakers)`: exact for the survivors, and -inf for the rest.
 
-    At least the `wanted` number survive for each utterance.
+    For each utterance, at least the `fewest` survive, and four times the `wanted` candidates.
     """
     speakers, lengths = len(form.bias), frames.lengths.unsqueeze(1)
-    fewest = max(_FEWEST_SURVIVORS, 4 * wanted)
+    fewest = max(fewest, 4 * wanted)
     if speakers < max(_FEWEST_SPEAKERS, 4 * fewest):
         return (kernels.score(frames, form) / lengths).float()
     dims, sketch = form.sketch
@@ -33,7 +32,8 @@ def pruned_scores(frames: Frames, form: kernels.Form, wanted: int) -> Tensor:
     for multiple, place, share, floor in _ROUNDS:
         probes = _probes(frames, multiple * counts, place, dims)
         totals = totals + kernels.score(probes, sketch, survivors, rough=True)
-        totals, kept = totals.topk(max(floor * fewest, int(share * speakers)), sorted=False)
+        count = min(max(floor * fewest, int(share * speakers)), speakers)
+        totals, kept = totals.topk(count, sorted=False)
         survivors = kept if survivors is None else survivors.gather(1, kept)
     assert survivors is not None
     exact = (kernels.score(frames, form, survivors) / lengths).float()

@@ -52,7 +52,7 @@ class Training:
             return {}
         score: Callable[[Frames], Tensor] = model
         if prune and held.labels.is_cpu and isinstance(model, FrameModel):
-            score = partial(pruned_scores, form=model.form(), wanted=1)
+            score = partial(pruned_scores, form=model.form(), wanted=1, fewest=8)
         guesses = torch.cat([score(block).argmax(1) for block in held.frames.blocks(1024)])
         return {"held_out_accuracy": (guesses == held.labels).double().mean()}
 
