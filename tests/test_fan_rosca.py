@@ -169,7 +169,7 @@ def test_many_groups_in_one_cell_do_not_overshoot():
 
 def test_a_pool_moves_only_its_members_and_in_time_everyone(device):
     training = Training(random_speech(speakers=6, device=device))
-    start = run([lbg.LBG(4)], training).codes.clone()
+    start = run([lbg.LBG(4)], training).codes  # No copy: a step leaves its start as it was.
     gvq.GVQ(pool=2, batch=32).step(training, 0)
     assert (training.model.codes != start).flatten(1).any(1).sum() == 2
     assert (run([gvq.GVQ(pool=2)], training).codes != start).flatten(1).any(1).all()

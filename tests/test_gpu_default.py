@@ -150,6 +150,8 @@ def test_a_verdict_is_kept_by_card_and_versions(trials, monkeypatch, tmp_path):
     assert trials() == 4
     monkeypatch.setattr(torch, "__version__", "99")
     assert trials() == 5
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    assert trials() == 6
 
 
 def test_a_cache_that_cannot_be_written_only_repeats_the_check(trials, tmp_path):

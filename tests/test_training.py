@@ -315,7 +315,7 @@ def test_a_copy_of_a_training_clip_is_not_tested(tmp_path, voices):
         ("rooms=4", "only model=supervector"),
         ("+split.val=2", "split: has only"),
         ("cache=null", "cache=None: must be"),
-        ("backend=numba" if torch.cuda.is_available() else "backend=triton", "does not run on"),
+        ("backend=triton", "does not run on"),
         ("split.train=0", "split.train=0"),
     ],
 )

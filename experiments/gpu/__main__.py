@@ -18,7 +18,7 @@ import torch
 
 from experiments.gpu.rows import HEADER, Row, line
 
-SHARES = {"check": 14, "tests": 24, "scoring": 10, "training": 14, "mfcc": 4, "recipes": 34}
+SHARES = {"check": 16, "scoring": 10, "training": 14, "mfcc": 4, "recipes": 32, "tests": 24}
 """Each part's share of the time. What one leaves over goes to the next."""
 
 

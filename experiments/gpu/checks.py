@@ -49,7 +49,7 @@ def tests(setup: Setup) -> Iterator[Row]:
             text=True,
         )
         pairs = [each.split() for each in counts]
-    if done.returncode:
+    if done.returncode > 1:  # pytest itself failed. The plug-in prints the tests' failures.
         print(done.stdout, file=sys.stderr)
     busy, launches = sum(float(b) for b, _ in pairs), sum(int(n) for _, n in pairs)
     row = Row(f"tests on {kind}", "pytest", time.perf_counter() - began, busy, launches)

@@ -26,5 +26,7 @@ if __name__ == "__main__":
     setup = Setup(torch.device(device), Path(manifest), size == "tiny")
     with torch.no_grad(), Path(found).open("a", buffering=1) as file:
         for row in PARTS[part](setup):
+            if row.launches == 0:
+                row = row._replace(note=f"the profiler saw no launch; {row.note}", passed=False)
             print(line(row), flush=True)
             file.write(json.dumps(row._asdict()) + "\n")

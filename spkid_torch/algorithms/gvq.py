@@ -78,7 +78,7 @@ class GVQ(Stage):
         speakers, groups = draw(speech.by_speaker, members, self._batch(speech), self.group, lots)
         report = self.update(pool, speakers, groups, alpha)
         if pool is not books:
-            books.codes[members] = pool.codes
+            books.codes = books.codes.index_copy(0, members, pool.codes)
         return report
 
     def update(self, books: Codebooks, speakers: Tensor, groups: Tensor, alpha: float) -> Report:

@@ -22,6 +22,7 @@ from spkid_torch.kernels.tiles import (
     components,
     fill,
     four_rows,
+    kernel,
     log_sum_exp,
     product,
     scratch,
@@ -31,7 +32,7 @@ _NO_SHARE = 1e-7
 """Of one frame: what float32 would round away from a count of 1."""
 
 
-@njit(parallel=True, cache=True, nogil=True)
+@kernel()
 def accumulate(
     weights: Array,
     bias: Array,
@@ -152,7 +153,7 @@ def _add_hard(
             store(sums, j, at, load(sums, j, at) + load(powers, t, at))
 
 
-@njit(parallel=True, cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def nearest(weights: Array, bias: Array, terms: Array, speakers: Array, cells: Array) -> None:
     """Too few frames share a speaker to fill a tile, so the lanes run along the terms."""
     size = bias.shape[1]

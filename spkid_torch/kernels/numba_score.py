@@ -14,6 +14,7 @@ from spkid_torch.kernels.tiles import (
     buffers,
     components,
     fill,
+    kernel,
     log_sum_exp,
     quantise,
     rough_components,
@@ -39,7 +40,7 @@ class Operands(NamedTuple):
     """`(utterances, choices)`, or one row for all utterances."""
 
 
-@njit(parallel=True, cache=True, nogil=True)
+@kernel()
 def score(given: Operands, edges: Array, firsts: Array, totals: Array) -> None:
     """Worker `w` takes the frames between two `edges`, which begin in utterance `firsts[w]`.
 

@@ -1,5 +1,8 @@
 """What Numba's kernels do to a tile: `WIDTH` frames, one a lane, with a row for each term."""
 
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +28,21 @@ from spkid_torch.kernels.lanes import (
 )
 
 Array = np.ndarray
+
+
+def kernel(**options: Any) -> Callable[[Any], Any]:
+    """Compile for all cores, and cache that.
+
+    Numba notices a change only in the kernel's own file, so its name takes in the others.
+    """
+    sources = (Path(__file__).with_stem(name).read_bytes() for name in ("form", "lanes", "tiles"))
+    digest = hashlib.sha256(b"".join(sources)).hexdigest()[:8]
+
+    def compiled(function: Any) -> Any:
+        function.__qualname__ += f"_{digest}"
+        return njit(parallel=True, cache=True, nogil=True, **options)(function)
+
+    return compiled
 
 
 @njit

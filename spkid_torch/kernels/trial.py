@@ -70,7 +70,7 @@ def main(backend: str, device: torch.device) -> None:
         if error < agreement.TOLERANCE:
             say(seconds=timings(backend, large))
     except Exception as failure:
-        say(failure=in_brief(failure), passing=isinstance(failure, torch.OutOfMemoryError))
+        say(failure=in_brief(failure), passing="out of memory" in str(failure))
 
 
 if __name__ == "__main__":

@@ -64,9 +64,11 @@ def verdict(backend: str, device: torch.device, anew: bool = False) -> Verdict:
                 return kept
             log.warning("Checking %s on %s, once...", backend, device_name(device))
         found = _try(backend, device)
-        if found.torch_seconds and not found.passing:
-            with suppress(SpkidError):
+        with suppress(SpkidError, OSError):
+            if found.torch_seconds and not found.passing:
                 write_json(path, asdict(found))
+            else:
+                path.unlink(missing_ok=True)
     return found
 
 
@@ -79,7 +81,8 @@ def library_version(name: str) -> str | None:
 def _path(backend: str, device: torch.device) -> Path:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     versions = torch.__version__, torch.version.cuda, library_version(backend)
-    key = json.dumps([backend, device_name(device), versions, list(map(file_digest, sources))])
+    card = device_name(device), os.environ.get("TRITON_INTERPRET")
+    key = json.dumps([backend, card, versions, list(map(file_digest, sources))])
     return cache_folder() / "backends" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
 

@@ -127,7 +127,7 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         "choices": choices,
         "seconds": seconds | progress.seconds,
         "device": device_name(device),
-        "backend": ", then ".join(progress.backends),
+        "backend": progress.backends,
         "ranks": trainer.world_size,
         "fingerprint": fingerprint,
     }

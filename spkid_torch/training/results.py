@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from omegaconf import OmegaConf
 
-from spkid_torch import storage
+from spkid_torch import kernels, storage
 from spkid_torch.errors import SpkidError
 from spkid_torch.evaluation.metrics import ranks, wilson_interval
 from spkid_torch.evaluation.runs import METRICS, PREDICTIONS, Prediction, confusions
@@ -67,6 +67,8 @@ def finish(
     began = time.perf_counter()
     predictions = predict(corpus, stored)
     facts["seconds"]["test"] = time.perf_counter() - began
+    tested_on = kernels.resolved(config["backend"], corpus.extractor.mfcc.window.device)
+    facts["backend"] = ", then ".join(dict.fromkeys([*facts["backend"], tested_on]))
     write_csv(folder / PREDICTIONS, Prediction._fields, predictions)
     right, total = sum(each.rank == 1 for each in predictions), len(predictions)
     metrics = {
