@@ -9,7 +9,6 @@ import time
 
 import pytest
 import soundfile
-import torch
 import yaml
 from support import RECIPES, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
