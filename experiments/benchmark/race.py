@@ -10,6 +10,8 @@ from threadpoolctl import threadpool_limits
 from experiments.timing import timed
 
 CORES = torch.get_num_threads()
+_QUICK = 4.0
+"""Seconds under which the runners-up are timed on the whole input too."""
 
 
 class Result(NamedTuple):
@@ -40,8 +42,13 @@ def fastest(
         return outcome
 
     entries = [(name, threads) for name in peers for threads in sorted({1, CORES})]
-    name, threads = min(entries, key=lambda entry: run(*entry, pilot)[0])
-    return f"{name}, {threads} thread{'s' * (threads > 1)}", *run(name, threads, whole)
+    ranked = sorted(entries, key=lambda entry: run(*entry, pilot)[0])
+    timings = [(ranked[0], *run(*ranked[0], whole))]
+    if timings[0][1] < _QUICK:  # A pilot can mislead about chunk sizes.
+        others = [entry for entry in ranked[1:3] if entry[0] != ranked[0][0]]
+        timings += [(entry, *run(*entry, whole)) for entry in others]
+    (name, threads), seconds, result = min(timings, key=lambda timing: timing[1])
+    return f"{name}, {threads} thread{'s' * (threads > 1)}", seconds, result
 
 
 def agree(work: str, ours: Any, theirs: Any, tolerance: float) -> None:

@@ -85,7 +85,7 @@ class MMD(Stage):
             if self.shortlist and speech.speakers > 1.5 * listed.shape[1]:
                 training.memory = {"listed": listed, "unlisted": unlisted}
         rivals, shares = self.compete(scores, listed)
-        if training.memory:
+        if index and training.memory:
             shares = shares * (shares >= _LEAST_SHARE)
 
         # Equation 8 weights an utterance by 1/T, and Equation 10 by 1/C.

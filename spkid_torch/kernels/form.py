@@ -10,7 +10,7 @@ from torch import Tensor
 INT16_NORM = 32_000
 """The length that quantised vectors are given: each fits int16, and their product int32."""
 
-_SKETCH_VARIANCE = 0.99
+_SKETCH_VARIANCE = 0.98
 
 
 class Quantised(NamedTuple):
