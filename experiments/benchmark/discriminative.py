@@ -128,7 +128,10 @@ def mmd(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
             clips = speech.frames.slice(0, 10)
             scores = [each(clips) for each in (updated, expected)]
             if stage.iterations == 1:
-                agree(work, *scores, 1e-3)
+                # Rough scores can swap the last competitor for the next, where they nearly tie.
+                exact = _ours(replace(stage, shortlist=None), speech, model)()
+                agree(work, exact(clips), scores[1], 1e-3)
+                agree(work, *(each.mean(1) for each in scores), 1e-3)
             else:  # A shortlist moves distant speakers a little differently.
                 agree(work, *(1 + each.argmax(1) for each in scores), 0)
                 agree(work, *(each.mean(1) for each in scores), 0.01)

@@ -28,8 +28,8 @@ from spkid_torch.kernels.tiles import (
     scratch,
 )
 
-_NO_SHARE = 1e-7
-"""Of one frame: what float32 would round away from a count of 1."""
+_NO_SHARE = 1e-10
+"""Of one frame: a millionth of the least count by which a component is moved."""
 
 
 @kernel()

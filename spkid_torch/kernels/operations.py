@@ -20,7 +20,7 @@ def score(
 
     Args:
         speakers: `(utterances, choices)`, to score only those. The result then has that shape.
-        rough: let the back end multiply in 16 bits, with a relative error of about 1e-4 a frame.
+        rough: let the back end multiply in 16 bits, with a relative error of up to about 1e-3.
             That is for picking rivals and shortlists, and never for a score that is reported.
     """
     first, last = my_share(len(frames.values))
