@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 class Backend(Protocol):
     """In place of `score`, a back end may have `search(values, offsets, form, speakers, rough)`,
-    which does all that `operations.score` offers.
+    which does all that `operations.score` offers. It is then never asked for order 0.
     """
 
     def score(self, values: Tensor, offsets: Tensor, form: Form) -> Tensor:

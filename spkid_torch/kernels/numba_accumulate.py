@@ -48,58 +48,34 @@ def accumulate(
     moments: Array,
 ) -> None:
     for worker in prange(len(edges) - 1):
-        _accumulate_share(
-            weights,
-            bias,
-            origin,
-            shared,
-            soft,
-            values,
-            starts,
-            lengths,
-            speakers,
-            edges,
-            totals,
-            moments,
-            worker,
-        )
+        form, runs = (weights, bias, origin, shared, soft), (starts, lengths, speakers)
+        _accumulate_share(form, values, runs, edges[worker], edges[worker + 1], totals, moments)
 
 
 @njit
 def _accumulate_share(
-    weights: Array,
-    bias: Array,
-    origin: Array,
-    shared: Array,
-    soft: bool,
-    values: Array,
-    starts: Array,
-    lengths: Array,
-    speakers: Array,
-    edges: Array,
-    totals: Array,
-    moments: Array,
-    worker: Any,
+    form: Any, values: Array, runs: Any, begin: int, stop: int, totals: Array, moments: Array
 ) -> None:
+    (weights, bias, origin, shared, soft), (starts, lengths, speakers) = form, runs
     dim, (_, size, width) = len(origin), moments.shape
-    powers, tile, scores, centre = buffers(origin, bias.shape[1])
+    powers, tile, scores, centre = buffers(origin, size)
     lanes = np.arange(WIDTH).astype(np.float32).reshape(1, WIDTH)
     sums = scratch(size, -(-width // WIDTH) * WIDTH)
     heard = np.empty(size, np.uint64)
-    for run in range(edges[worker], edges[np.int64(worker) + 1]):
+    for run in range(begin, stop):
         k, end, summed = speakers[run], starts[run] + lengths[run], 0.0
         for first in range(starts[run], end, WIDTH):
             count = min(WIDTH, end - first)
             common = fill(powers, tile, values, first, count, centre, shared)
             best, mass = components(weights, bias, k, tile, 0, scores), repeat(1.0)
             if soft:
-                best, mass = log_sum_exp(scores, bias.shape[1], best)
+                best, mass = log_sum_exp(scores, size, best)
             summed += total(if_less(load(lanes, 0, 0), count, best + common, 0.0))
             if width > 1 + dim:
                 for t in range(0, count, SQUARE):
                     for i in range(0, dim, SQUARE):
                         transpose(tile, dim + i, t, powers, t, 1 + dim + i)
-            if size and soft:
+            if soft:
                 _add_soft(
                     sums,
                     scores,
@@ -108,7 +84,7 @@ def _accumulate_share(
                     count,
                     heard,
                 )
-            elif size:
+            else:
                 _add_hard(sums, scores, size, best, powers, count)
         totals[run] = summed
         for j in range(np.uint64(size)):

@@ -51,8 +51,7 @@ def accumulate(
     edges = torch.searchsorted(ends, torch.arange(workers + 1) * ends[-1] // workers, right=True)
     edges[0] = 0
     totals = torch.empty(len(starts))
-    size = form.bias.shape[1] if order else 0
-    moments = torch.empty(len(starts), size, 1 + order * values.shape[1])
+    moments = torch.empty(len(starts), form.bias.shape[1], 1 + order * values.shape[1])
     _launch(
         numba_accumulate.accumulate,
         *_arrays(form.weights.flatten(0, 1), form.bias, form.origin, form.shared),
