@@ -24,7 +24,8 @@ def pruned_scores(frames: Frames, form: kernels.Form, wanted: int, fewest: int =
     """
     speakers, lengths = len(form.bias), frames.lengths.unsqueeze(1)
     fewest = max(fewest, 4 * wanted)
-    if speakers < max(_FEWEST_SPEAKERS, 4 * fewest):
+    small = len(frames.values) * form.weights.numel() <= kernels.SMALL_WORK // 2
+    if small or speakers < max(_FEWEST_SPEAKERS, 4 * fewest):
         return (kernels.score(frames, form) / lengths).float()
     dims, sketch = form.sketch
     counts = (frames.lengths // _WIDEST_STRIDE).clamp_min(_PROBES).minimum(frames.lengths)

@@ -12,6 +12,7 @@ from torch import Tensor
 from spkid_torch import kernels
 from spkid_torch.algorithms.labelled import Labelled
 from spkid_torch.algorithms.pruning import pruned_scores
+from spkid_torch.devices import no_autocast
 from spkid_torch.errors import SettingError, require
 from spkid_torch.frames import Frames
 from spkid_torch.models import FrameModel, SpeakerModel
@@ -105,7 +106,7 @@ class Stage(ABC):
 
 def run(stages: Iterable[Stage], training: Training) -> SpeakerModel:
     """Train without Lightning, and so without curves, bars or checkpoints."""
-    with kernels.pinned():
+    with kernels.pinned(), no_autocast():
         for stage in stages:
             for index in range(stage.steps(training.speech)):
                 stage.step(training, index)

@@ -46,6 +46,7 @@ def doctor(as_json: bool, device: str | None) -> None:
 def _examine(device: Any) -> dict[str, Any]:
     import torch
 
+    from spkid_torch.devices import why_unusable
     from spkid_torch.kernels.dispatch import FASTEST
     from spkid_torch.kernels.verdict import verdict
 
@@ -56,6 +57,8 @@ def _examine(device: Any) -> dict[str, Any]:
     else:
         kind = torch.backends.cpu.get_cpu_capability()
         about = f"{platform.machine()}, {kind}, {torch.get_num_threads()} threads"
+    if objection := why_unusable(device):
+        return {"device": str(device), "about": about, "default": None, "objection": objection}
     found = verdict(FASTEST[device.type], device, anew=True)
     return {
         "device": str(device),
@@ -67,13 +70,16 @@ def _examine(device: Any) -> dict[str, Any]:
 
 
 def _print(report: dict[str, Any]) -> None:
+    click.echo(f"\n{report['device']}: {report['about']}")
+    if "check" not in report:
+        click.echo(f"not used: {report['objection']}")
+        return
     check, rows = report["check"], []
     for name, seconds in ("torch", check["torch_seconds"]), (check["backend"], check["seconds"]):
         if seconds:
             ratio = sum(check["torch_seconds"].values()) / sum(seconds.values())
             rows.append([name, *(round(1e3 * s, 2) for s in seconds.values()), round(ratio, 1)])
     passed = f"{check['backend']} agrees with torch to {check['error'] or 0:.0e}, and is faster"
-    click.echo(f"\n{report['device']}: {report['about']}")
     click.echo(f"check: {report['objection'] or passed}\ndefault back end: {report['default']}")
     if rows:
         common.print_table(["back end", "score, ms", "accumulate, ms", "speed-up"], rows)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torchaudio.compliance.kaldi import get_mel_banks
 from torchaudio.functional import create_dct
 
+from spkid_torch.devices import no_autocast
 from spkid_torch.errors import AudioError, require
 from spkid_torch.features.settings import FeatureSettings
 from spkid_torch.frames import Frames, offsets_of, ranges
@@ -30,11 +31,12 @@ class MFCC(nn.Module):
         super().__init__()
         self.settings = settings = settings or FeatureSettings()
         window = torch.hamming_window(settings.frame_samples, periodic=False) * _FULL_SCALE
-        self.register_buffer("window", window, persistent=False)
-        self.register_buffer("filters", mel_filters(settings), persistent=False)
-        self.register_buffer("cosines", liftered_dct(settings), persistent=False)
+        self.register_buffer("window", window.float(), persistent=False)
+        self.register_buffer("filters", mel_filters(settings).float(), persistent=False)
+        self.register_buffer("cosines", liftered_dct(settings).float(), persistent=False)
         self._bands = bands_of(self.filters)
 
+    @no_autocast()
     def forward(self, waveforms: Sequence[Tensor] | Tensor) -> Frames:
         """Each waveform is `(samples,)`: floats at full scale 1, at the settings' sample rate."""
         length, hop = self.settings.frame_samples, self.settings.hop_samples

@@ -26,16 +26,18 @@ BACKENDS = {
 FASTEST = {"cpu": "numba", "cuda": "triton"}
 """Triton runs only on a card where it has passed `verdict.py`'s check, and else torch does."""
 
-_NUMBA_PAYS = 10**10
-"""Multiply-adds that take tiled torch about as long as Numba takes to load."""
+SMALL_WORK = 2 * 10**8
+"""Multiply-adds that take tiled torch a few milliseconds, against a second for Numba to load."""
 
 T = TypeVar("T")
 _chosen = ContextVar("backend", default="auto")
 _divided = ContextVar("divided", default=False)
-_work_done = 0
 _trusted: dict[torch.device, bool] = {}
 
 log = logging.getLogger(__name__)
+
+if hasattr(os, "register_at_fork"):  # OpenMP's threads do not survive a fork, and a child hangs.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class Backend(Protocol):
@@ -79,8 +81,7 @@ def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
 def use(name: str) -> AbstractContextManager[None]:
     """Run the kernels inside this context on one of `BACKENDS`, or on the device's `fastest`.
 
-    Outside, a process starts on torch and moves to the fastest once that is worth its loading
-    time. Back ends round differently, so whatever must repeat to the last bit names one.
+    Outside, a CPU runs operations of `SMALL_WORK` on torch, and all others run on the fastest.
     """
     names = [*BACKENDS, "fastest"]
     require(name in names, f"backend={name}: choose one of {', '.join(names)}")
@@ -94,11 +95,9 @@ def pinned() -> AbstractContextManager[None]:
 
 def backend(device: torch.device, work: int) -> Backend:
     """The back end for an operation of `work` multiply-adds."""
-    global _work_done
     name = _chosen.get()
     if name == "auto":
-        _work_done += work + _NUMBA_PAYS // 500  # Many small calls add up too.
-        name = "fastest" if _work_done > _NUMBA_PAYS or device.type != "cpu" else "torch"
+        name = "torch" if device.type == "cpu" and work <= SMALL_WORK else "fastest"
     chosen = resolved(name, device)
     if name == "fastest" and chosen == "triton":
         return cast(Backend, _GuardedTriton(device))

@@ -1,7 +1,6 @@
 """The kernels fused for the CPU. This file shares the work out and launches them."""
 
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -12,6 +11,7 @@ from torch import Tensor
 from spkid_torch.kernels import numba_accumulate, numba_score
 from spkid_torch.kernels.form import Form
 from spkid_torch.kernels.lanes import QUICK_PAIRS, WIDTH
+from spkid_torch.kernels.tiles import Kernel
 
 _launching = threading.Lock()  # Numba's fallback thread pool takes one caller at a time.
 
@@ -50,8 +50,8 @@ def accumulate(
     workers, ends = _threads(), lengths.cumsum(0)
     edges = torch.searchsorted(ends, torch.arange(workers + 1) * ends[-1] // workers, right=True)
     edges[0] = 0
-    totals = torch.empty(len(starts))
-    moments = torch.empty(len(starts), form.bias.shape[1], 1 + order * values.shape[1])
+    totals = values.new_empty(len(starts))
+    moments = values.new_empty(len(starts), form.bias.shape[1], 1 + order * values.shape[1])
     _launch(
         numba_accumulate.accumulate,
         *_arrays(form.weights.flatten(0, 1), form.bias, form.origin, form.shared),
@@ -76,10 +76,13 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
-def _launch(kernel: Callable[..., None], *arguments: Any) -> None:
+def _launch(kernel: Kernel, *arguments: Any) -> None:
+    if _threads() == 1:  # As in a forked worker, which Numba ends if it touches the parent's pool.
+        kernel.serial(*arguments)
+        return
     threads = torch.get_num_threads()
     with _launching:
         numba.set_num_threads(_threads())
-        kernel(*arguments)
+        kernel.parallel(*arguments)
     if torch.get_num_threads() != threads:  # Numba's start-up resets the shared OpenMP pool.
         torch.set_num_threads(threads)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from spkid_torch.errors import require
 from spkid_torch.frames import Frames
-from spkid_torch.kernels.dispatch import backend, my_share, sum_of_shares
+from spkid_torch.kernels.dispatch import Backend, backend, my_share, sum_of_shares
 from spkid_torch.kernels.form import Form, Statistics
 
 _MOMENTS_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 26}
@@ -32,7 +32,7 @@ def score(
     if speakers is None:
         return sum_of_shares(kernel.score(values, offsets, form))
     rows = torch.arange(speakers.numel(), device=speakers.device).view_as(speakers)
-    totals, _ = _align(frames, form, speakers, None, rows, rows.numel(), order=0)
+    totals, _ = _align(kernel, frames, form, speakers, None, rows, rows.numel(), order=0)
     return totals.view_as(speakers)
 
 
@@ -66,7 +66,9 @@ def accumulate(
     if per_utterance:
         count = len(frames)
         rows = torch.arange(count, device=frames.device).repeat_interleave(speakers[0].numel())
-    totals, moments = _align(frames, form, speakers, weights, rows, count, order)
+    work = len(frames.values) * speakers[0].numel() * form.weights[0].numel()
+    kernel = backend(frames.device, work)
+    totals, moments = _align(kernel, frames, form, speakers, weights, rows, count, order)
     sums, squares = moments[..., 1:].tensor_split([frames.dim], -1)
     return Statistics(totals, moments[..., 0], sums, squares)
 
@@ -78,6 +80,7 @@ def _values(frames: Frames, form: Form) -> Tensor:
 
 
 def _align(
+    kernel: Backend,
     frames: Frames,
     form: Form,
     speakers: Tensor,
@@ -107,7 +110,6 @@ def _align(
     size, width = form.bias.shape[1], 1 + order * frames.dim
     totals = values.new_zeros(count, dtype=torch.float64)
     moments = totals.new_zeros(count, size if order else 0, width)
-    kernel = backend(frames.device, len(values) * choices * form.weights[0].numel())
     first, last = my_share(len(starts))
     step = max(_MOMENTS_AT_ONCE[frames.device.type] // (size * width), torch.get_num_threads())
     for at in range(first, last, step):

@@ -2,8 +2,10 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -30,19 +32,30 @@ from spkid_torch.kernels.lanes import (
 Array = np.ndarray
 
 
-def kernel(**options: Any) -> Callable[[Any], Any]:
-    """Compile for all cores, and cache that.
+class Kernel(NamedTuple):
+    """One function, compiled either way on first use. The serial one needs no thread pool."""
+
+    serial: Callable[..., None]
+    parallel: Callable[..., None]
+
+
+def kernel(**options: Any) -> Callable[[Any], Kernel]:
+    """Compile, and cache that.
 
     Numba notices a change only in the kernel's own file, so its name takes in the others.
     """
     sources = (Path(__file__).with_stem(name).read_bytes() for name in ("form", "lanes", "tiles"))
     digest = hashlib.sha256(b"".join(sources)).hexdigest()[:8]
 
-    def compiled(function: Any) -> Any:
-        function.__qualname__ += f"_{digest}"
-        return njit(parallel=True, cache=True, nogil=True, **options)(function)
+    def compiled(function: FunctionType, parallel: bool) -> Any:
+        own = FunctionType(function.__code__, function.__globals__)
+        own.__qualname__ += f"_{'parallel' if parallel else 'serial'}_{digest}"
+        dispatcher = njit(parallel=parallel, nogil=True, **options)(own)
+        with suppress(RuntimeError):  # No folder can be written, so each process compiles.
+            dispatcher.enable_caching()
+        return dispatcher
 
-    return compiled
+    return lambda function: Kernel(compiled(function, False), compiled(function, True))
 
 
 @njit
