@@ -1,17 +1,34 @@
 """Errors that a user can mend. The commands print them as one line, without a traceback."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+
+_MOST_LISTED = 5
 
 
 class SpkidError(Exception):
     """A mistake in the input or the settings. The message names the cause and the remedy.
 
-    Given several messages, it has a line for each.
+    It may be given several messages, which `args` keeps.
     """
 
+    @property
+    def lines(self) -> list[str]:
+        """A line for each message, but one for many that have the same cause."""
+        by_cause = defaultdict(list)
+        for message in map(str, self.args):
+            # The cause follows the last name, and may differ in its paths and numbers.
+            by_cause[re.sub(r"\S*[\d/]\S*", "", message.rpartition(": ")[2])].append(message)
+        lines = []
+        for alike in by_cause.values():
+            counted = f"{alike[0]} (and {len(alike) - 1:,} more like it)"
+            lines += alike if len(alike) <= _MOST_LISTED else [counted]
+        return lines
+
     def __str__(self) -> str:
-        return "\n".join(map(str, self.args))
+        return "\n".join(self.lines)
 
 
 class AudioError(SpkidError):
@@ -61,5 +78,5 @@ def in_brief(error: BaseException) -> str:
 
 def some(names: Sequence[object]) -> str:
     """The first few, for a message."""
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return ", ".join(map(str, names[:5])) + more
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(map(str, names[:_MOST_LISTED])) + more

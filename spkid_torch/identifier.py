@@ -1,6 +1,7 @@
 """The public API: a stored model that listens to audio."""
 
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -17,9 +18,9 @@ from spkid_torch.data.corpora.listing import as_name
 from spkid_torch.data.extraction import Extractor
 from spkid_torch.data.sources import Sources, Voices, as_sources, named_sources
 from spkid_torch.data.speech import Speech
-from spkid_torch.devices import chosen_device
+from spkid_torch.devices import chosen_device, no_autocast
 from spkid_torch.errors import AudioError, CorpusError, ModelFileError, SettingError, require, some
-from spkid_torch.evaluation import trials
+from spkid_torch.evaluation import erasure, trials
 from spkid_torch.evaluation.calibration import Calibration, check_rate
 from spkid_torch.evaluation.likeness import enrolled_among
 from spkid_torch.features import MFCC
@@ -63,6 +64,9 @@ class Identifier:
 
     Audio is a path, a folder, `(waveform, sample_rate)` or a list of those. `false_accept` is the
     share of strangers to accept, where it is not the model's own.
+
+    Threads may share one. Each call works on the model as it was when the call began, and calls
+    that change it take turns.
     """
 
     def __init__(
@@ -71,6 +75,14 @@ class Identifier:
         self.mfcc = MFCC(stored.features).to(chosen_device(device))
         self.stored = replace(stored, model=stored.model.to(self.device), from_run=False)
         self._extractor = Extractor(self.mfcc, channel, whole_band=not stored.narrowband)
+        self._writing = threading.Lock()
+        self._removed: set[str] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_writing": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _writing=threading.Lock())
 
     @classmethod
     def load(cls, path: Location, device: Device = None, channel: int | None = None) -> Self:
@@ -85,7 +97,9 @@ class Identifier:
         return cls(background.load(base), device, channel)
 
     def save(self, path: Location) -> None:
-        storage.save(self.stored, path)
+        with self._writing:
+            storage.save(self.stored, path)
+            erasure.erase(as_path(path).resolve(), self._removed - {*self.speakers})
 
     @classmethod
     @contextmanager
@@ -119,23 +133,20 @@ class Identifier:
 
     def threshold(self, false_accept: float | None = None, claimed: bool = False) -> float | None:
         """The bar for `identify` or, if `claimed`, for `verify`. None means a closed set."""
-        rate = self.stored.false_accept if false_accept is None else false_accept
-        check_rate(rate)
-        require(bool(self.stored.speakers), "nobody is enrolled; enrol a speaker first")
-        if self.stored.calibration:
-            return self.stored.calibration.threshold(self.model, rate, claimed)
-        threshold = self.model.threshold(rate, 1 if claimed else self.model.speakers)
-        require(
-            threshold is not None or not (claimed or false_accept),
-            "this model has no threshold, and only picks among a closed set;"
-            " give it one with spkid calibrate",
-        )
-        return threshold
+        return self.stored.threshold(false_accept, claimed)
 
-    def score(self, audio: Sources, sample_rate: int | None = None) -> Tensor:
-        """`(clips, speakers)`, higher is better. An `AudioError` names every unusable clip."""
-        return self._score(as_sources(audio, sample_rate))[0]
+    def score(
+        self, audio: Sources, sample_rate: int | None = None, *, normalised: bool = False
+    ) -> Tensor:
+        """`(clips, speakers)`, higher is better. An `AudioError` names every unusable clip.
 
+        Thresholds and `evaluate` work on the `normalised` scores.
+        """
+        stored = self.stored
+        scores, _ = self._score(stored, as_sources(audio, sample_rate))
+        return stored.model.evidence(scores) if normalised else scores
+
+    @no_autocast()
     def identify(
         self,
         audio: Sources,
@@ -147,15 +158,15 @@ class Identifier:
     ) -> list[Match]:
         """A match for each clip, in order, with its `top` candidates."""
         require(top >= 1, f"top={top}: must be 1 or more")
-        sources, model = as_sources(audio, sample_rate), self.model
-        threshold = self.threshold(false_accept)
+        stored, sources = self.stored, as_sources(audio, sample_rate)
+        model, threshold = stored.model, stored.threshold(false_accept)
         matches: list[Match] = []
         for outcomes, frames in self._extractor.batches(sources):
             judged: Iterator[Match] = iter([])
             if frames and prune and threshold is None and isinstance(model, FrameModel):
-                judged = iter(self._judge(pruned_scores(frames, model.kept_form(), top), None, top))
+                judged = _judge(stored, pruned_scores(frames, model.kept_form(), top), None, top)
             elif frames:
-                judged = iter(self._judge(model(frames), threshold, top))
+                judged = _judge(stored, model(frames), threshold, top)
             for outcome in outcomes:
                 path = name_of(sources[len(matches)])
                 failed = isinstance(outcome, AudioError)
@@ -173,26 +184,29 @@ class Identifier:
         false_accept: float | None = None,
     ) -> Verdict:
         """Whether one clip is this speaker's."""
-        speaker, threshold = self._number(name), self.threshold(false_accept, claimed=True)
+        stored = self.stored
+        speaker = stored.names.index(_among(stored.names, name))
+        threshold = stored.threshold(false_accept, claimed=True)
         assert threshold is not None
-        scores, _ = self._score([_one(audio, sample_rate)])
-        score = float(self.model.evidence(scores)[0, speaker])
+        scores, _ = self._score(stored, [_one(audio, sample_rate)])
+        score = float(stored.model.evidence(scores)[0, speaker])
         return Verdict(score > threshold, score, threshold)
 
     def timeline(
         self, audio: Sources, sample_rate: int | None = None, *, false_accept: float | None = None
     ) -> list[timeline.Turn]:
         """Who speaks when in one recording."""
-        threshold = self.threshold(false_accept)
+        stored = self.stored
+        threshold = stored.threshold(false_accept)
         speech = self._extractor.read(_one(audio, sample_rate), timeline.LONGEST_PAUSE)
         if isinstance(speech, AudioError):
             raise speech
 
         def evidence(waveforms: Sequence[Tensor]) -> Tensor:
-            return self.model.evidence(self.model(self.mfcc(waveforms)))
+            return stored.model.evidence(stored.model(self.mfcc(waveforms)))
 
-        usual = None if threshold is None else self.threshold(0.5)
-        return timeline.turns(speech, evidence, threshold, usual, self.speakers)
+        usual = None if threshold is None else stored.threshold(0.5)
+        return timeline.turns(speech, evidence, threshold, usual, stored.names)
 
     def enroll(
         self, voices: Voices, audio: Sources | None = None, sample_rate: int | None = None
@@ -201,12 +215,16 @@ class Identifier:
         clips = named_sources(
             voices if audio is None else {str(voices): audio}, "train", sample_rate
         )
-        self.stored, outcome = enrolment.enrol(self.stored, clips, self._extractor)
+        with self._writing:
+            self.stored, outcome = enrolment.enrol(self.stored, clips, self._extractor)
         return outcome
 
     def remove(self, name: str) -> list[str]:
-        """Forget a speaker. Gives notes on what could not be forgotten."""
-        self.stored, notes = enrolment.remove(self.stored, self._number(name))
+        """Forget anyone whom `info` names. Gives notes on what could not be forgotten."""
+        with self._writing:
+            name = _among([*self.stored.names, *self.stored.others], name)
+            self.stored, notes = enrolment.remove(self.stored, name)
+            self._removed = self._removed | {name}
         return notes
 
     def calibrate(
@@ -220,39 +238,39 @@ class Identifier:
 
         Gives warnings of clips that seem to be an enrolled speaker's.
         """
-        rate = self.stored.false_accept if false_accept is None else false_accept
-        check_rate(rate)
-        calibration, warnings = None, []
-        if strangers is not None:
-            sources = as_sources(strangers, sample_rate)
-            scores, digests = self._unheard(sources)
-            calibration = Calibration.fit(scores, digests)
-            calibration.threshold(self.model, rate, claimed=False)  # Refuses too few clips.
-            warnings = [
-                f"{name_of(sources[row])}: sounds like {self.speakers[int(scores[row].argmax())]};"
-                " if it is, take it out and calibrate again"
-                for row in enrolled_among(self.model, scores)
-            ]
-        self.stored = replace(self.stored, calibration=calibration, false_accept=rate)
+        with self._writing:
+            stored, calibration, warnings = self.stored, None, []
+            rate = stored.false_accept if false_accept is None else false_accept
+            check_rate(rate)
+            if strangers is not None:
+                heard = self._unheard(stored, as_sources(strangers, sample_rate))
+                scores, warnings = stored.model.evidence(heard.scores), heard.warnings
+                calibration = Calibration.fit(scores, heard.digests)
+                calibration.threshold(stored.model, rate, claimed=False)  # Refuses too few clips.
+                warnings += [
+                    f"{heard.names[row]}: sounds like {stored.names[int(scores[row].argmax())]};"
+                    " if it is, take it out and calibrate again"
+                    for row in enrolled_among(stored.model, scores)
+                ]
+            self.stored = replace(stored, calibration=calibration, false_accept=rate)
         return warnings
 
     def evaluate(
         self, voices: Voices, strangers: Sources | None = None, *, false_accept: float | None = None
     ) -> trials.Evaluation:
         """Measure the model on a manifest's test rows, a folder of speakers or a mapping."""
-        clips, numbers = named_sources(voices, "test"), {n: i for i, n in enumerate(self.speakers)}
-        if unknown := sorted({name for name, _ in clips} - numbers.keys()):
+        stored, clips = self.stored, named_sources(voices, "test")
+        if unknown := sorted({name for name, _ in clips} - {*stored.names}):
             raise CorpusError(
                 f"not enrolled: {some(unknown)}; enrol them, or give them as strangers"
             )
-        calibration, rate = self.stored.calibration, false_accept or self.stored.false_accept
-        threshold = self.threshold(false_accept) if self.threshold() is not None else None
+        rate = stored.false_accept if false_accept is None else false_accept
         check_rate(rate)
-        scores, _ = self._unheard([source for _, source in clips])
-        others, digests = self._unheard(as_sources(strangers)) if strangers else (None, [])
-        labels = torch.tensor([numbers[name] for name, _ in clips])
-        evaluation = trials.evaluate(scores, labels, others, threshold, rate)
-        if calibration and not set(calibration.clips).isdisjoint(digests):
+        threshold = stored.threshold(rate) if stored.threshold() is not None else None
+        own = self._unheard(stored, [source for _, source in clips], [name for name, _ in clips])
+        others = self._unheard(stored, as_sources(strangers)) if strangers else None
+        evaluation = trials.evaluate(stored.model, stored.names, own, others, threshold, rate)
+        if stored.calibration and others and {*stored.calibration.clips} & {*others.digests}:
             evaluation.warnings.append(
                 "the threshold was fitted to these strangers, which flatters it"
             )
@@ -263,64 +281,63 @@ class Identifier:
         stored = self.stored
         return {
             "format_version": storage.FORMAT_VERSION,
-            "kind": self.model.kind,
+            "kind": stored.model.kind,
             "recipe": dict(stored.recipe),
             "features": vars(stored.features).copy(),
             "synthetic": stored.synthetic,
-            "threshold": self.threshold() if stored.speakers else None,
+            "threshold": stored.threshold() if stored.speakers else None,
             "false_accept": stored.false_accept,
             "calibrated": stored.calibration is not None,
             "speakers": [
                 {"name": s.name, "clips": len(s.clips), "seconds": s.seconds}
                 for s in stored.speakers
             ],
+            "others": stored.others,
         }
 
-    def _number(self, name: str) -> int:
-        try:
-            return self.speakers.index(as_name(str(name)))
-        except ValueError:
-            enrolled = some(self.speakers) or "nobody"
-            raise SettingError(f"{name} is not enrolled; the model has {enrolled}") from None
-
-    def _score(self, sources: Sequence[Source]) -> tuple[Tensor, list[str]]:
+    def _score(self, stored: storage.Stored, sources: Sequence[Source]) -> tuple[Tensor, list[str]]:
         """The scores, and the clips' digests."""
-        require(bool(self.stored.speakers), "nobody is enrolled; enrol a speaker first")
-        scores, digests, problems = (
-            [torch.empty(0, self.model.speakers, device=self.device)],
-            [],
-            [],
-        )
+        require(bool(stored.speakers), "nobody is enrolled; enrol a speaker first")
+        scores, digests, problems = [self.mfcc.window.new_empty(0, len(stored.speakers))], [], []
         for outcomes, frames in self._extractor.batches(sources):
             digests += [each.digest for each in outcomes if isinstance(each, Speech)]
             problems += [str(each) for each in outcomes if isinstance(each, AudioError)]
             if frames and not problems:
-                scores.append(self.model(frames))
+                scores.append(stored.model(frames))
         if problems:
             raise AudioError(*problems)
         return torch.cat(scores), digests
 
-    def _unheard(self, sources: Sequence[Source]) -> tuple[Tensor, list[str]]:
-        """The evidence for clips that must not be among those enrolled, and their digests."""
+    def _unheard(
+        self, stored: storage.Stored, sources: Sequence[Source], speakers: Sequence[str] = ()
+    ) -> trials.Scored:
+        """The scores of clips that must not be among those enrolled."""
         require(bool(sources), "no recordings were given")
-        scores, digests = self._score(sources)
-        enrolled = {digest for speaker in self.stored.speakers for digest in speaker.clips}
+        scores, digests = self._score(stored, sources)
+        enrolled = {digest for speaker in stored.speakers for digest in speaker.clips}
         if heard := [name_of(s) for s, d in zip(sources, digests, strict=True) if d in enrolled]:
             raise CorpusError(
                 f"{some(heard)}: the model was trained on this audio; give other clips"
             )
-        return self.model.evidence(scores).cpu(), digests
+        return trials.Scored.once_each(scores.cpu(), list(map(name_of, sources)), digests, speakers)
 
-    def _judge(self, scores: Tensor, threshold: float | None, top: int) -> list[Match]:
-        names, (values, places) = self.speakers, scores.topk(min(top, scores.shape[1]))
-        known = [True] * len(scores)
-        if threshold is not None:
-            known = (self.model.evidence(scores).amax(1) > threshold).tolist()
-        matches = []
-        for row, numbers, named in zip(values.tolist(), places.tolist(), known, strict=True):
-            ranked = [Candidate(names[n], score) for n, score in zip(numbers, row, strict=True)]
-            matches.append(Match("", ranked[0].speaker if named else None, row[0], ranked))
-        return matches
+
+def _among(names: list[str], name: str) -> str:
+    if (found := as_name(str(name))) not in names:
+        raise SettingError(f"{name} is not enrolled; the model has {some(names) or 'nobody'}")
+    return found
+
+
+def _judge(
+    stored: storage.Stored, scores: Tensor, threshold: float | None, top: int
+) -> Iterator[Match]:
+    names, (values, places) = stored.names, scores.topk(min(top, scores.shape[1]))
+    known = [True] * len(scores)
+    if threshold is not None:
+        known = (stored.model.evidence(scores).amax(1) > threshold).tolist()
+    for row, numbers, named in zip(values.tolist(), places.tolist(), known, strict=True):
+        ranked = [Candidate(names[n], score) for n, score in zip(numbers, row, strict=True)]
+        yield Match("", ranked[0].speaker if named else None, row[0], ranked)
 
 
 def _one(audio: Sources, sample_rate: int | None) -> Source:

@@ -12,15 +12,32 @@ import torch
 from torch import Tensor
 
 from spkid_torch.data.clips import as_path
-from spkid_torch.errors import ModelFileError
-from spkid_torch.evaluation.calibration import Calibration
+from spkid_torch.errors import ModelFileError, require
+from spkid_torch.evaluation.calibration import Calibration, check_rate
 from spkid_torch.features import FeatureSettings
-from spkid_torch.files import atomic
+from spkid_torch.files import atomic, delete_abandoned_drafts
 from spkid_torch.models import KINDS, SpeakerModel
 from spkid_torch.models.supervectors import NOBODY, Supervectors
 from spkid_torch.settings import build
 
 FORMAT_VERSION = 1
+
+_LAYOUTS = {  # Each tensor's axes. One letter has one length throughout a file.
+    "codebooks": {"codes": "LSD", "weights": "LSD", "origin": "D"},
+    "mixtures": {"weights": "LS", "means": "LSD", "variances": "LSD", "origin": "D"},
+    "supervectors": {
+        **{"columns": "TD", "removal": "T", "weights": "TS", "means": "SW", "variances": "SW"},
+        **{"relevance": "", "centre": "V", "rooms": "RV", "nuisances": "NV", "damping": "N"},
+        **{"cohort": "CP", "cohort_frames": "C", "owners": "C", "counts": "LTS", "sums": "LSW"},
+    },
+}
+_TYPES = {
+    "columns": torch.bool,
+    "rooms": torch.int8,
+    "nuisances": torch.int8,
+    "cohort": torch.uint8,
+    "owners": torch.int64,
+}
 
 
 @dataclass(frozen=True)
@@ -56,6 +73,26 @@ class Stored:
     def names(self) -> list[str]:
         return [speaker.name for speaker in self.speakers]
 
+    @property
+    def others(self) -> list[str]:
+        """Who is not enrolled, but is named as part of the cohort or the background."""
+        return sorted({*self.background, *self.cohort} - {"", *self.names})
+
+    def threshold(self, false_accept: float | None = None, claimed: bool = False) -> float | None:
+        """The bar for the best of all speakers or for a `claimed` one. None means a closed set."""
+        rate = self.false_accept if false_accept is None else false_accept
+        check_rate(rate)
+        require(bool(self.speakers), "nobody is enrolled; enrol a speaker first")
+        if self.calibration:
+            return self.calibration.threshold(self.model, rate, claimed)
+        threshold = self.model.threshold(rate, 1 if claimed else self.model.speakers)
+        require(
+            threshold is not None or not (claimed or false_accept),
+            "this model has no threshold, and only picks among a closed set;"
+            " give it one with spkid calibrate",
+        )
+        return threshold
+
     def reconciled(self) -> Self:
         """The same, with cohort vectors owned by the enrolled speakers of their names."""
         if not isinstance(self.model, Supervectors):
@@ -79,12 +116,11 @@ def save(stored: Stored, path: str | os.PathLike[str]) -> None:
     own = {k: v.clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
     with atomic(as_path(path)) as file:
         file.write(safetensors.torch.save(own, metadata))
+    delete_abandoned_drafts(as_path(path).resolve().parent)  # They may hold a removed speaker.
 
 
 def load(path: str | os.PathLike[str]) -> Stored:
     metadata, tensors = _read(path)
-    if "spkid_torch" not in metadata:
-        raise ModelFileError(f"{path}: holds tensors, but is not a model of spkid_torch")
     version, text = metadata.get("format_version"), metadata["spkid_torch"]
     if version != str(FORMAT_VERSION):
         raise ModelFileError(
@@ -96,6 +132,8 @@ def load(path: str | os.PathLike[str]) -> Stored:
     values = json.loads(text)
     if values["model"] not in KINDS:
         raise ModelFileError(f"{path}: holds {values['model']}; upgrade spkid_torch to open them")
+    if not _has_layout(tensors, values["model"]):
+        raise ModelFileError(f"{path}: is damaged, as its tensors' headers show; copy it again")
     values["model"] = KINDS[values["model"]](**tensors)
     values["speakers"] = [Speaker(**speaker) for speaker in values["speakers"]]
     values["features"] = build(FeatureSettings, values["features"], "features")
@@ -109,15 +147,31 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, Tenso
         if file.is_dir():
             raise ModelFileError(f"{path}: is a folder; give a model file, which ends .safetensors")
         file.open("rb").close()  # safetensors calls every failure to open "no such file".
-        with safetensors.safe_open(file, "pt") as opened:
-            names = opened.keys()
-            return opened.metadata() or {}, {k: opened.get_tensor(k).clone() for k in names}
+        # For torch it would open the file twice, and only under a UTF-8 name.
+        with safetensors.safe_open(file, "numpy") as opened:
+            metadata, names = opened.metadata() or {}, opened.keys()
+            if "spkid_torch" not in metadata:
+                raise ModelFileError(f"{path}: holds tensors, but is not a model of spkid_torch")
+            return metadata, {name: torch.tensor(opened.get_tensor(name)) for name in names}
     except OSError as error:
         raise ModelFileError(f"{path}: cannot be read: {error.strerror or error}") from error
-    except safetensors.SafetensorError as error:
+    except (safetensors.SafetensorError, TypeError) as error:
         raise ModelFileError(
             f"{path}: is not a model file, or is cut short; give a whole .safetensors model"
         ) from error
+
+
+def _has_layout(tensors: Mapping[str, Tensor], kind: str) -> bool:
+    """Whether the names, types and shapes are right, which the checksum does not cover."""
+    layout, sizes = dict(_LAYOUTS[kind]), dict[str, int]()
+    if kind == "codebooks" and "weights" in tensors and tensors["weights"].ndim == 1:
+        layout["weights"] = "D"
+    return tensors.keys() == layout.keys() and all(
+        each.dtype == _TYPES.get(name, torch.float32)
+        and list(each.shape) == list(map(sizes.setdefault, layout[name], each.shape))
+        and each.ndim == len(layout[name])
+        for name, each in tensors.items()
+    )
 
 
 def checksum(text: str, tensors: Mapping[str, Tensor]) -> str:

@@ -5,7 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from support import spkid
+from support import assert_close, spkid, train
+
+from spkid_torch import Identifier
+from spkid_torch.files import read_csv
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +96,33 @@ def test_the_timeline_as_text_json_and_rttm(home, trained):
     assert rttm == "SPEAKER 007 1 0.00 3.00 <NA> <NA> synthetic-001 <NA> <NA>\n"
 
 
+def test_no_two_files_or_speakers_print_alike(tmp_path, voices, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = "a/1.wav", "b/1.wav", "b/1.WAV"
+    for name, paths, file in zip(
+        ["Ann Lee", "Ann_Lee", "unknown"], voices.values(), files, strict=False
+    ):
+        for index, target in enumerate([file, *(f"voices/{name}/{n}.wav" for n in range(5))]):
+            (tmp_path / target).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(paths[index], target)
+    train(
+        tmp_path, "data=folder", "data.path=voices", "model=gmm", "split.test=0", "rehearse=false"
+    )
+    lines = spkid("identify", "model.safetensors", *files, "--rttm").stdout.splitlines()
+    told = {(line.split()[1], line.split()[7]) for line in lines}
+    assert told == {("a_1", "Ann_Lee_2"), ("b_1", "Ann_Lee"), ("b_1_2", "unknown_2")}
+    assert ": unknown (enrolled)  (" in spkid("identify", "model.safetensors", files[2]).stdout
+
+
+def test_evaluate_names_and_writes_its_scores(home, team, tmp_path):
+    result = spkid("evaluate", team, home / "later", "--scores", tmp_path / "scores.csv")
+    assert "normalised: S-norm" in result.stdout
+    rows = read_csv(tmp_path / "scores.csv")
+    expected = Identifier.load(team).score([row[0] for row in rows], normalised=True)
+    assert_close([list(map(float, row[2:])) for row in rows], expected)
+    assert len(rows) == 8
+
+
 def test_calibrate_evaluate_info_and_remove(home, team, tmp_path):
     strangers = "--strangers", home / "strangers"
     assert spkid("calibrate", team, *strangers, "--false-accept", 0.1).exit_code == 0
@@ -127,6 +157,8 @@ def test_calibrate_evaluate_info_and_remove(home, team, tmp_path):
         ("remove TEAM nobody", "nobody is not enrolled"),
         ("remove gone/a.safetensors nobody", "no such file"),
         ("enroll TEAM --name Unknown CLIP", "what strangers are called"),
+        ("identify TEAM CLIP --false-accept 5e-324", "from 1e-9"),
+        ("evaluate TEAM later --scores TEAM", "is an input"),
         ("enroll TEAM later/none", "cannot be read"),
     ],
 )

@@ -6,8 +6,9 @@ import torch
 from data.recordings import ffmpeg
 from support import assert_close, train
 
-from spkid_torch import AudioError, Identifier, SettingError
+from spkid_torch import AudioError, Identifier, SettingError, SpkidError
 from spkid_torch.data.corpora import synthetic
+from spkid_torch.evaluation.metrics import Tradeoff
 
 
 @pytest.fixture(params=["pndm_gvq", "gmm", "supervector"])
@@ -146,3 +147,35 @@ def test_a_timeline_finds_turns_and_leaves_out_a_long_silence(trained):
 def test_a_timeline_of_a_brief_clip_is_one_turn(identifier, samples):
     turns = identifier.timeline(synthetic.waveform(0)[:samples], 16000)
     assert [(turn.start, turn.end) for turn in turns] == [(0, samples // 160 / 100)]
+
+
+def test_the_figures_can_be_had_from_the_scores(identifier, voices):
+    later = {name: voices[name][6:] for name in identifier.speakers}
+    clips = [clip for clips in later.values() for clip in clips]
+    evaluation, own = identifier.evaluate(later), torch.eye(4).repeat_interleave(2, 0).bool()
+    assert_close(evaluation.scores, identifier.score(clips, normalised=True))
+    for key, normalised in ("eer", True), ("raw_eer", False):
+        scores = identifier.score(clips, normalised=normalised).cpu()
+        assert evaluation.figures[key] == Tradeoff.of(scores[own], scores[~own]).equal_error_rate()
+
+
+def test_a_clip_that_is_given_many_times_counts_once(trained, voices):
+    identifier, stranger = Identifier.load(trained("gmm")), voices["synthetic-020"][0]
+    with pytest.raises(SettingError, match="needs 19 strangers' scores, and there are 1;"):
+        identifier.calibrate([stranger] * 19)
+    clip = voices["synthetic-001"][7]
+    evaluation = identifier.evaluate({"synthetic-001": [clip] * 3}, [stranger] * 2)
+    assert (evaluation.figures["clips"], evaluation.figures["strangers"]) == (1, 1)
+    assert "counts once" in evaluation.warnings[0]
+    with pytest.raises(SpkidError, match="under another name"):
+        identifier.evaluate({"synthetic-001": clip, "synthetic-002": clip})
+
+
+def test_many_like_errors_become_one_with_a_count(identifier):
+    with pytest.raises(AudioError) as caught:
+        identifier.score([*(f"gone/{n}.wav" for n in range(1500)), (np.zeros(16000), 16000)])
+    first, second = str(caught.value).splitlines()
+    assert first.startswith("gone/0.wav: no such file")
+    assert first.endswith("(and 1,499 more like it)")
+    assert "silence" in second
+    assert len(caught.value.args) == 1501

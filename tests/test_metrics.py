@@ -1,5 +1,7 @@
 """The metrics against scikit-learn's and SciPy's."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,17 @@ from spkid_torch.evaluation.calibration import Calibration
 from spkid_torch.models import Codebooks
 
 
+def evaluate(scores, labels, strangers=None, threshold=None, rate=0.05):
+    model = SimpleNamespace(evidence=lambda scores: scores, normalisation="none")
+
+    def clips(scores, speakers):
+        return trials.Scored(scores, speakers, speakers, speakers, [])
+
+    unknown = None if strangers is None else clips(strangers, [""] * len(strangers))
+    names = list(range(scores.shape[1]))
+    return trials.evaluate(model, names, clips(scores, labels.tolist()), unknown, threshold, rate)
+
+
 def scored(seed):
     generator, labels = torch.Generator().manual_seed(seed), torch.arange(300) % 20
     targets = torch.nn.functional.one_hot(labels).bool()
@@ -24,7 +37,7 @@ def test_eer_and_min_dcf(decimals):
     scores, labels, targets = scored(decimals)
     scores = scores.round(decimals=decimals)
     accepts, hits, _ = roc_curve(targets.flatten(), scores.flatten())
-    figures = trials.evaluate(scores, labels, None, None, 0.05).figures
+    figures = evaluate(scores, labels).figures
     assert figures["eer"] == pytest.approx(
         brentq(lambda x: 1 - x - np.interp(x, accepts, hits), 0, 1)
     )
@@ -38,7 +51,7 @@ def test_eer_at_the_extremes(targets, expected):
 
 def test_top_k_and_cmc():
     scores, labels, _ = scored(1)
-    evaluation = trials.evaluate(scores, labels, None, None, 0.05)
+    evaluation = evaluate(scores, labels)
     expected = [top_k_accuracy_score(labels, scores, k=k) for k in range(1, 20)]
     assert evaluation.cumulative_match.tolist() == pytest.approx([*expected, 1])
     assert evaluation.figures["accuracy"] == pytest.approx(expected[0])
@@ -54,7 +67,7 @@ def test_the_interval(right, total):
 def test_open_set_rates():
     scores = torch.tensor([[5.0, 0], [0, 4], [1, 0], [3.5, 0]])
     strangers = torch.tensor([[4.0, 0], [0, 3], [0, 0], [1, 0]])
-    figures = trials.evaluate(scores, torch.zeros(4).long(), strangers, 2.0, 0.25).figures
+    figures = evaluate(scores, torch.zeros(4).long(), strangers, 2.0, 0.25).figures
     keys = (
         "named_right",
         "named_wrong",

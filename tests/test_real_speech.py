@@ -157,3 +157,16 @@ def test_another_days_audio_under_a_wrong_name_is_noticed(two_days):
 def test_strangers_who_are_all_enrolled_are_noticed(two_days):
     identifier, later = two_days
     assert identifier.calibrate([clip for clips in later.values() for clip in clips])
+
+
+def test_every_enrolled_clip_is_judged(people):
+    def doubts(identifier, name, clips):
+        return [w for w in identifier.enroll(name, clips).warnings if "more than one person" in w]
+
+    for own, other in pairwise(people[:5]):
+        assert doubts(Identifier.create(), "Ada", [*own[:3], *other[:4]])
+        (lone,) = doubts(Identifier.create(), "Ada", [*own[:7], other[0]])
+        assert f"person: {other[0]} and their" in lone
+        assert not doubts(identifier := Identifier.create(), "Ada", own)
+        assert doubts(identifier, "Ada", other)
+    assert doubts(Identifier.create(), "Ada", [clip for clips in people[:4] for clip in clips])

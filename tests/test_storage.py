@@ -1,6 +1,7 @@
 """The model file. Those in `stored/` were written by released formats, and must never change."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -70,3 +71,28 @@ def test_saving_keeps_a_link_and_the_files_permissions(tmp_path):
     assert link.is_symlink()
     assert real.stat().st_mode & 0o777 == 0o600
     assert Identifier.load(real).speakers
+
+
+@pytest.mark.parametrize("source", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_no_damage_to_a_tensors_name_type_or_shape_passes(source, tmp_path):
+    whole, path = source.read_bytes(), tmp_path / "model.safetensors"
+    end = 8 + int.from_bytes(whole[:8], "little")
+    header = json.loads(whole[8:end])
+    for name in header.keys() - {"__metadata__"}:
+        entry, others = header[name], {k: v for k, v in header.items() if k != name}
+        kind = {"F32": "I32", "I64": "F64", "I8": "U8"}.get(entry["dtype"], "I8")
+        for changed in (
+            {f"{name}x": entry},
+            {name: entry | {"dtype": kind}},
+            {name: entry | {"shape": [*entry["shape"], 1]}},
+        ):
+            text = json.dumps(others | changed).encode()
+            path.write_bytes(len(text).to_bytes(8, "little") + text + whole[end:])
+            with pytest.raises(ModelFileError, match="damaged"):
+                Identifier.load(path)
+
+
+def test_a_model_in_a_latin_1_folder(tmp_path):
+    path = tmp_path / os.fsdecode(b"caf\xe9") / "model.safetensors"
+    Identifier.load(FILES[0]).save(path)
+    assert Identifier.load(path).speakers == Identifier.load(FILES[0]).speakers

@@ -15,7 +15,7 @@ class _Commands(click.Group):
             with explained():
                 return super().invoke(ctx)
         except SpkidError as error:
-            complain(*error.args)
+            complain(*error.lines)
             ctx.exit(FAILED)
 
 

@@ -1,10 +1,19 @@
 """The options and the ways of printing that commands share."""
 
 import json
+import os
 from collections.abc import Sequence
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from spkid_torch.identifier import Identifier
+
+_BYTES_FOR_NUMBA = 16 << 20  # With less audio, torch has finished before Numba has loaded.
 
 REJECTED, FAILED = 1, 2
 """Exit statuses."""
@@ -19,6 +28,23 @@ false_accept = click.option(
     metavar="SHARE",
     help="The share of strangers to accept. [default: the model's, at first 0.05]",
 )
+
+
+def backend_for(identifier: "Identifier", audio: Sequence[str]) -> AbstractContextManager[None]:
+    """A command knows all its work, so a short one need not load Numba for any of it."""
+    from spkid_torch import kernels
+
+    size = 0
+    for given in map(Path, audio):
+        if given.suffix.lower() in (".csv", ".tsv"):  # A manifest may list any amount.
+            return nullcontext()
+        inside = (Path(at, name) for at, _, names in os.walk(given) for name in names)
+        for file in chain([given], inside):
+            with suppress(OSError):  # Reading it will say what is wrong.
+                size += file.stat().st_size
+            if size > _BYTES_FOR_NUMBA:
+                return nullcontext()
+    return kernels.use("torch") if identifier.device.type == "cpu" else nullcontext()
 
 
 def complain(*messages: object, kind: str = "Error") -> None:

@@ -41,9 +41,10 @@ def enroll(
         not AUDIO_SUFFIX.fullmatch(Path(model).suffix),
         f"{model}: is named as a recording; give the model file first, such as team.safetensors",
     )
-    with spkid_torch.Identifier.editing(
-        model, background or SHIPPED, device, channel
-    ) as identifier:
+    with (
+        spkid_torch.Identifier.editing(model, background or SHIPPED, device, channel) as identifier,
+        common.backend_for(identifier, audio),
+    ):
         require(
             not background or is_under(identifier.stored, background),
             f"{model}: exists, on another background; enrol into a new file",
@@ -97,7 +98,10 @@ def calibrate(
     """Fit MODEL's threshold to your own strangers."""
     if reset == bool(strangers):
         raise click.UsageError("give either --strangers DIR or --reset")
-    with spkid_torch.Identifier.editing(model, device=device, channel=channel) as identifier:
+    with (
+        spkid_torch.Identifier.editing(model, device=device, channel=channel) as identifier,
+        common.backend_for(identifier, [strangers] if strangers else []),
+    ):
         warnings = identifier.calibrate(strangers, false_accept=false_accept)
     common.complain(*warnings, kind="Warning")
     click.echo(f"Threshold: {_threshold(identifier.info())}")
@@ -125,6 +129,8 @@ def info(model: str, as_json: bool) -> None:
     common.print_table(
         ["name", "clips", "seconds"], [[*each.values()] for each in facts["speakers"]]
     )
+    if facts["others"]:
+        click.echo(f"\nIn the background, but not enrolled: {', '.join(facts['others'])}")
 
 
 def _threshold(facts: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ import click
 
 import spkid_torch
 from spkid_torch.cli import common
-from spkid_torch.errors import some
+from spkid_torch.errors import require, some
 from spkid_torch.evaluation.runs import SYNTHETIC, read_runs
 from spkid_torch.files import write_csv, write_json
 
@@ -14,6 +14,7 @@ _LABELS = {
     "accuracy": "accuracy",
     "top5": "top-5",
     "eer": "EER",
+    "raw_eer": "EER of the raw scores",
     "named_right": "named right",
     "named_wrong": "named wrong",
     "rejected": "called unknown",
@@ -29,6 +30,11 @@ _folder = click.Path(file_okay=False, path_type=Path)
 @click.argument("clips")
 @click.option("--strangers", metavar="DIR", help="Recordings of people not enrolled.")
 @click.option("--out", type=_folder, help="Where the plots go. [default: beside MODEL]")
+@click.option(
+    "--scores",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the normalised scores, which the figures come from, to this CSV file.",
+)
 @common.as_json
 @common.false_accept
 @common.channel
@@ -38,6 +44,7 @@ def evaluate(
     clips: str,
     strangers: str | None,
     out: Path | None,
+    scores: Path | None,
     as_json: bool,
     false_accept: float | None,
     channel: int | None,
@@ -46,6 +53,10 @@ def evaluate(
     """Measure MODEL on a manifest's test rows, or on a folder with a folder a speaker."""
     from spkid_torch.evaluation import plots
 
+    require(
+        not scores or scores.resolve() not in (Path(clips).resolve(), Path(model).resolve()),
+        f"--scores {scores}: is an input; give another name",
+    )
     identifier = spkid_torch.Identifier.load(model, device, channel)
     evaluation = identifier.evaluate(clips, strangers, false_accept=false_accept)
     figures = evaluation.figures
@@ -64,10 +75,16 @@ def evaluate(
         lines["accuracy"] += f" (95% interval {low:.1%} to {high:.1%})"
         if figures["min_dcf"] is not None:
             lines["minDCF"] = f"{figures['min_dcf']:.3f}"
+        if figures["raw_eer"] == figures["eer"]:
+            lines.pop(_LABELS["raw_eer"], None)
+        lines["scores"] = f"normalised: {figures['normalisation']}"
         if figures["threshold"] is None:
             lines["threshold"] = "none: the model picks among a closed set"
         title = f"{figures['clips']} clips, {figures['speakers']} speakers"
         common.print_table([title, ""], list(lines.items()))
+    if scores:
+        rows = zip(evaluation.clips, evaluation.scores.tolist(), strict=True)
+        write_csv(scores, ["path", "speaker", *identifier.speakers], [[*a, *b] for a, b in rows])
     out = out or Path(model).with_name(f"{Path(model).stem}-evaluation")
     write_json(out / "evaluation.json", figures)
     plots.save(plots.cmc(evaluation.cumulative_match), out / "cmc.png")

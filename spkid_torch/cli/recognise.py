@@ -1,15 +1,14 @@
 """`identify` and `verify`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import spkid_torch
-from spkid_torch.cli import common
+from spkid_torch.cli import common, labels
 from spkid_torch.errors import AudioError
-from spkid_torch.evaluation.runs import SYNTHETIC, UNKNOWN
+from spkid_torch.evaluation.runs import SYNTHETIC
 
 if TYPE_CHECKING:
     from spkid_torch.identifier import Identifier, Match
@@ -47,31 +46,36 @@ def identify(
 
     A file that cannot be judged does not stop the others, and makes the exit status 2.
     """
+    from spkid_torch.data.audio import name_of
     from spkid_torch.data.sources import as_sources
 
     if as_json and rttm:
         raise click.UsageError("give --json or --rttm, not both")
     identifier = spkid_torch.Identifier.load(model, device, channel)
     _print_caveats(identifier, false_accept)
-    files = [str(source) for source in as_sources(audio)]
-    failed = False
-    size = 1 if timeline or rttm else _FILES_AT_ONCE
-    for some in (files[at : at + size] for at in range(0, len(files), size)):
-        if timeline or rttm:
+    context.with_resource(common.backend_for(identifier, audio))
+    sources, names, failed = as_sources(audio), labels.names(identifier.speakers), False
+    if timeline or rttm:
+        paths = list(map(name_of, sources))
+        ids = labels.rttm_files(paths)
+        if rttm:
+            names = labels.rttm_names(identifier.speakers)
+        for source, path in zip(sources, paths, strict=True):
             try:
-                _print_turns(
-                    some[0], identifier.timeline(some, false_accept=false_accept), as_json, rttm
-                )
+                turns = identifier.timeline([source], false_accept=false_accept)
+                _print_turns(path, turns, names, as_json, ids[path] if rttm else None)
             except AudioError as error:
-                failed = _print_error(some[0], str(error), as_json)
-            continue
-        for match in identifier.identify(
-            some, top=top, false_accept=false_accept, prune=not exhaustive
-        ):
-            if match.error:
-                failed = _print_error(match.path, match.error, as_json)
-            else:
-                _print_match(match, as_json)
+                failed = _print_error(path, str(error), as_json)
+    else:
+        for at in range(0, len(sources), _FILES_AT_ONCE):
+            batch = sources[at : at + _FILES_AT_ONCE]
+            for match in identifier.identify(
+                batch, top=top, false_accept=false_accept, prune=not exhaustive
+            ):
+                if match.error:
+                    failed = _print_error(match.path, match.error, as_json)
+                else:
+                    _print_match(match, names, as_json)
     context.exit(common.FAILED if failed else 0)
 
 
@@ -99,7 +103,8 @@ def verify(
     The exit status is 0 to accept, 1 to reject and 2 for an error.
     """
     identifier = spkid_torch.Identifier.load(model, device, channel)
-    verdict = identifier.verify(name, audio, false_accept=false_accept)
+    with common.backend_for(identifier, [audio]):
+        verdict = identifier.verify(name, audio, false_accept=false_accept)
     _print_caveats(identifier, false_accept)
     if as_json:
         common.print_json({"path": audio, "speaker": name, **asdict(verdict)})
@@ -132,26 +137,26 @@ def _print_error(path: str, error: str, as_json: bool) -> bool:
     return True
 
 
-def _print_match(match: "Match", as_json: bool) -> None:
+def _print_match(match: "Match", names: labels.Names, as_json: bool) -> None:
     if as_json:
         candidates = [each._asdict() for each in match.candidates]
         fields: dict[str, Any] = {"path": match.path, "speaker": match.speaker}
         common.print_json({**fields, "score": match.score, "candidates": candidates})
     else:
-        ranking = ", ".join(f"{name} {score:.2f}" for name, score in match.candidates)
-        click.echo(f"{click.format_filename(match.path)}: {match.speaker or UNKNOWN}  ({ranking})")
+        ranking = ", ".join(f"{names[name]} {score:.2f}" for name, score in match.candidates)
+        click.echo(f"{click.format_filename(match.path)}: {names[match.speaker]}  ({ranking})")
 
 
-def _print_turns(path: str, turns: list["Turn"], as_json: bool, rttm: bool) -> None:
+def _print_turns(
+    path: str, turns: list["Turn"], names: labels.Names, as_json: bool, rttm_id: str | None
+) -> None:
     if as_json:
         common.print_json({"path": path, "turns": [asdict(turn) for turn in turns]})
         return
-    path = click.format_filename(path)
     for turn in turns:
-        name = turn.speaker or UNKNOWN
-        if rttm:  # Its fields are parted by spaces.
-            file, name = ("_".join(text.split()) for text in (Path(path).stem, name))
+        name = names[turn.speaker]
+        if rttm_id:
             times = f"{turn.start:.2f} {turn.end - turn.start:.2f}"
-            click.echo(f"SPEAKER {file} 1 {times} <NA> <NA> {name} <NA> <NA>")
+            click.echo(f"SPEAKER {rttm_id} 1 {times} <NA> <NA> {name} <NA> <NA>")
         else:
-            click.echo(f"{path}: {turn.start:8.2f} {turn.end:8.2f}  {name}")
+            click.echo(f"{click.format_filename(path)}: {turn.start:8.2f} {turn.end:8.2f}  {name}")

@@ -14,8 +14,9 @@ _KEPT = 2000
 
 def check_rate(false_accept: float) -> None:
     require(
-        0 < false_accept < 1,
-        f"the false-accept rate is {false_accept}; give a fraction between 0 and 1, such as 0.05",
+        1e-9 <= false_accept < 1,
+        f"the false-accept rate is {false_accept}; give a fraction from 1e-9 to under 1,"
+        " such as 0.05",
     )
 
 
@@ -49,8 +50,8 @@ class Calibration:
         require(
             passing > 0,
             f"a false-accept rate of {false_accept:g} needs {math.ceil(1 / false_accept) - 1}"
-            f" strangers' scores, and there are {len(scores)}; calibrate on more clips,"
-            " or give a higher rate",
+            f" strangers' scores, and there are {len(scores)}; calibrate on more clips (copies"
+            " count once), or give a higher rate",
         )
         now, then = (model.threshold(false_accept, n) for n in (model.speakers, self.speakers))
         # More enrolled speakers give a stranger more chances.

@@ -1,12 +1,41 @@
 """What `evaluate` reports, from the scores of test clips and strangers."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from spkid_torch.errors import CorpusError, some
 from spkid_torch.evaluation import metrics
+from spkid_torch.models import SpeakerModel
+
+
+class Scored(NamedTuple):
+    """Clips, each once, with their raw scores `(clips, speakers)`."""
+
+    scores: Tensor
+    names: list[str]
+    digests: list[str]
+    speakers: list[str]
+    """Whose each clip is. A stranger has no name."""
+    warnings: list[str]
+
+    @classmethod
+    def once_each(
+        cls, scores: Tensor, names: list[str], digests: list[str], speakers: Sequence[str]
+    ) -> Self:
+        """Leave out copies, which would pass for more evidence than they are."""
+        speakers, firsts, copies = speakers or [""] * len(names), dict[str, int](), []
+        for row, digest in enumerate(digests):
+            if speakers[first := firsts.setdefault(digest, row)] != speakers[row]:
+                raise CorpusError(f"{names[row]}: copies {names[first]}, under another name")
+            copies += [names[row]] * (first != row)
+        rows = list(firsts.values())
+        kept = ([each[row] for row in rows] for each in (names, digests, speakers))
+        warnings = [f"repeated audio counts once: {some(copies)}"] * bool(copies)
+        return cls(scores[rows], next(kept), next(kept), next(kept), warnings)
 
 
 @dataclass(frozen=True)
@@ -16,31 +45,39 @@ class Evaluation:
     figures: dict[str, Any]
     cumulative_match: Tensor
     tradeoff: metrics.Tradeoff | None
-    warnings: list[str] = field(default_factory=list)
+    clips: list[tuple[str, str]]
+    """The name and the speaker of each row of `scores`. A stranger's speaker is empty."""
+    scores: Tensor
+    """`(clips, speakers)`, normalised: what the figures were computed on."""
+    warnings: list[str]
 
 
 def evaluate(
-    scores: Tensor,
-    labels: Tensor,
-    strangers: Tensor | None,
+    model: SpeakerModel,
+    names: list[str],
+    clips: Scored,
+    unknown: Scored | None,
     threshold: float | None,
     false_accept: float,
 ) -> Evaluation:
-    """`scores` and `strangers` are `(clips, speakers)`, as the threshold is applied to them."""
+    """From the test `clips` of the speakers with these `names`, and the clips of strangers."""
+    numbers = {name: number for number, name in enumerate(names)}
+    labels = torch.tensor([numbers[name] for name in clips.speakers])
+    scores = model.evidence(clips.scores)
+    strangers = model.evidence(unknown.scores) if unknown else None
     places = metrics.ranks(scores, labels)
     right, own = places == 1, scores.gather(1, labels.unsqueeze(1)).squeeze(1)
-    is_target = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, labels.unsqueeze(1), True)
-    others = scores[~is_target]
-    if not len(others) and strangers is not None:  # One speaker has no impostors but strangers.
-        others = strangers.flatten()
-    tradeoff = metrics.Tradeoff.of(own, others) if len(others) else None
+    tradeoff = _tradeoff(scores, labels, strangers)
+    raw = _tradeoff(clips.scores, labels, unknown.scores if unknown else None)
     figures: dict[str, Any] = {
         "clips": len(scores),
         "speakers": scores.shape[1],
         "accuracy": _share(right),
         "accuracy_interval": list(metrics.wilson_interval(int(right.sum()), len(right))),
         "top5": _share(places <= 5),
+        "normalisation": model.normalisation,
         "eer": tradeoff.equal_error_rate() if tradeoff else None,
+        "raw_eer": raw.equal_error_rate() if raw else None,
         "min_dcf": tradeoff.least_cost() if tradeoff else None,
         "threshold": threshold,
         "false_accept": false_accept,
@@ -58,7 +95,23 @@ def evaluate(
         figures["strangers_accepted"] = None if threshold is None else _share(best > threshold)
         bar = best[int(false_accept * len(best) + 1e-9)]
         figures["named_right_at_false_accept"] = _share(right & (own > bar))
-    return Evaluation(figures, metrics.cumulative_match(places, scores.shape[1]), tradeoff)
+    both = [clips, unknown] if unknown else [clips]
+    return Evaluation(
+        figures,
+        metrics.cumulative_match(places, scores.shape[1]),
+        tradeoff,
+        [clip for each in both for clip in zip(each.names, each.speakers, strict=True)],
+        scores if strangers is None else torch.cat([scores, strangers]),
+        [warning for each in both for warning in each.warnings],
+    )
+
+
+def _tradeoff(scores: Tensor, labels: Tensor, strangers: Tensor | None) -> metrics.Tradeoff | None:
+    is_target = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, labels.unsqueeze(1), True)
+    others = scores[~is_target]
+    if not len(others) and strangers is not None:  # One speaker has no impostors but strangers.
+        others = strangers.flatten()
+    return metrics.Tradeoff.of(scores[is_target], others) if len(others) else None
 
 
 def _share(flags: Tensor) -> float:

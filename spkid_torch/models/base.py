@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from spkid_torch import kernels
+from spkid_torch.devices import no_autocast
 from spkid_torch.frames import Frames
 
 _COHORT = 5
@@ -18,6 +19,8 @@ class SpeakerModel(nn.Module, ABC):
 
     kind: ClassVar[str]
     """Its name in a model file."""
+    normalisation: ClassVar[str]
+    """What `evidence` is, in words."""
 
     def __init__(self, **buffers: Tensor) -> None:
         super().__init__()
@@ -51,6 +54,8 @@ class FrameModel(SpeakerModel):
     A buffer of one axis is shared. Every other has the speakers on its first.
     """
 
+    normalisation = "the lead over the five best other speakers"
+
     _kept: tuple[object, object, kernels.Form] | None = None
 
     @abstractmethod
@@ -64,6 +69,7 @@ class FrameModel(SpeakerModel):
             self._kept = state, buffers, self.form()
         return self._kept[2]
 
+    @no_autocast()
     def forward(self, frames: Frames | Tensor) -> Tensor:
         """Scores, `(utterances, speakers)`. Higher is better.
 

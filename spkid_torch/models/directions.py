@@ -22,4 +22,4 @@ def packed(vectors: Tensor) -> Tensor:
 
 def unpacked(codes: Tensor, length: int) -> Tensor:
     """Unit vectors `(rows, length)`."""
-    return normalize(torch.cat([codes >> 4, codes & 15], 1)[:, :length] - 7.5)
+    return normalize(torch.cat([codes >> 4, codes & 15], 1)[:, :length].float() - 7.5)

@@ -1,11 +1,13 @@
 """Speakers as offsets from background mixtures, scored by cosine against a cohort."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from spkid_torch.devices import no_autocast
 from spkid_torch.errors import require
 from spkid_torch.frames import Frames
 from spkid_torch.models.base import SpeakerModel
@@ -58,6 +60,7 @@ class Supervectors(SpeakerModel):
     """
 
     kind = "supervectors"
+    normalisation = "S-norm against the cohort"
 
     columns: Tensor
     removal: Tensor
@@ -116,22 +119,36 @@ class Supervectors(SpeakerModel):
     def streams(self) -> Streams:
         return Streams(self.columns, self.removal, self.weights, self.means, self.variances)
 
+    @property
+    def voices(self) -> Tensor:
+        """The enrolled speakers' vectors."""
+        return self._prepared().voices
+
     def changed(self, **buffers: Tensor) -> Self:
         """A model with these buffers, which shares the others with this one."""
         return type(self)(**{**self.state_dict(), **buffers})
 
+    @no_autocast()
     def forward(self, frames: Frames | Tensor) -> Tensor:
         """Scores, `(utterances, speakers)`, in standard deviations above the cohort's."""
         require(not torch.compiler.is_exporting(), "only codebooks and mixtures can be exported")
         if isinstance(frames, Tensor):
             frames = Frames.pack(frames.unbind())
-        known, everyone = self._prepared(), torch.ones_like(self.owners, dtype=torch.bool)
         scores = frames.values.new_empty(len(frames), self.speakers)
         for block, out in zip(frames.blocks(BLOCK), scores.split(BLOCK), strict=False):
-            vectors, _ = self._embed(*self.streams.statistics(block), known.unwanted)
-            norm = Norm.of(vectors @ known.cohort.T, everyone)
-            out.copy_(normalised(vectors @ known.voices.T, norm, known.norm))
+            out.copy_(self.compare(self.embed(*self.streams.statistics(block))))
         return scores
+
+    def embed(self, counts: Tensor, sums: Tensor) -> Tensor:
+        """Rows of statistics as the vectors that `compare` takes."""
+        return self._embed(counts, sums, self._prepared().unwanted)[0]
+
+    def compare(self, vectors: Tensor, others: Tensor | None = None) -> Tensor:
+        """Scores `(vectors, others)`. By default the others are the enrolled speakers."""
+        known, everyone = self._prepared(), torch.ones_like(self.owners, dtype=torch.bool)
+        voices = known.voices if others is None else others
+        norm = known.norm if others is None else Norm.of(others @ known.cohort.T, everyone)
+        return normalised(vectors @ voices.T, Norm.of(vectors @ known.cohort.T, everyone), norm)
 
     def enrolled(self, frames: Frames, labels: Tensor) -> Self:
         """A model that has also heard these utterances. Labels from `speakers` up are new."""
@@ -142,23 +159,28 @@ class Supervectors(SpeakerModel):
             and 0 <= int(labels.min()) <= int(labels.max()) < self.speakers + new,
             "each utterance needs a label, and new ones must follow the last without gaps",
         )
+        statistics = map(self.streams.statistics, frames.blocks(BLOCK))
+        return self.added(zip(statistics, labels.split(BLOCK), strict=True), new)
+
+    def added(self, batches: Iterable[tuple[tuple[Tensor, Tensor], Tensor]], new: int) -> Self:
+        """A model with `new` more speakers, which has taken in statistics with their labels."""
         counts = torch.cat([self.counts, self.counts.new_zeros(new, *self.weights.shape)])
         sums = torch.cat([self.sums, self.sums.new_zeros(new, *self.means.shape)])
-        for block, speakers in zip(frames.blocks(BLOCK), labels.split(BLOCK), strict=True):
-            more_counts, more_sums = self.streams.statistics(block)
+        for (more_counts, more_sums), speakers in batches:
             counts.index_add_(0, speakers, more_counts)
             sums.index_add_(0, speakers, more_sums)
         return self.changed(counts=counts, sums=sums)
 
     def without(self, speaker: int) -> Self:
         kept = torch.arange(self.speakers, device=self.sums.device) != speaker
-        others = self.owners != speaker
+        model = self.with_cohort(self.owners != speaker)
+        owners = model.owners - (model.owners > speaker).long()
+        return model.changed(counts=self.counts[kept], sums=self.sums[kept], owners=owners)
+
+    def with_cohort(self, kept: Tensor) -> Self:
+        """A model with only these rows of the cohort."""
         return self.changed(
-            counts=self.counts[kept],
-            sums=self.sums[kept],
-            cohort=self.cohort[others],
-            cohort_frames=self.cohort_frames[others],
-            owners=(self.owners - (self.owners > speaker).long())[others],
+            **{name: self.get_buffer(name)[kept] for name in ("cohort", "cohort_frames", "owners")}
         )
 
     def emptied(self) -> Self:
@@ -202,6 +224,7 @@ class Supervectors(SpeakerModel):
             self._kept = self._prepare()
         return self._kept
 
+    @no_autocast()
     def _prepare(self) -> _Prepared:
         unwanted = _Unwanted(normalize(self.nuisances.float()), normalize(self.rooms.float()))
         cohort = unpacked(self.cohort, len(self.centre))
