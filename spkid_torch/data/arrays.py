@@ -1,30 +1,46 @@
 """Waveforms that are already in memory."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from spkid_torch.data.streams import CHUNK, Stream, UnusableError
+from spkid_torch.data.streams import CHUNK, Chunks, Stream, UnusableError
 
 
-def open_stream(waveform: Any, rate: Any) -> Stream:
-    """Wrap `(samples,)`, `(channels, samples)` or `(samples, channels)` of any real type."""
-    frames = _as_frames(_as_array(waveform))
+def open_stream(waveform: Any, rate: Any, channel: int | None) -> Stream:
+    """Wrap `(samples,)`, `(channels, samples)` or `(samples, channels)` of any real type.
+
+    Bytes are 16-bit little-endian mono.
+    """
+    frames = _as_frames(_as_array(waveform), channel)
     zero, full_scale = _range_of(frames.dtype)
 
-    def chunks(first: int, last: int) -> Iterator[np.ndarray]:
+    def chunks(first: int, last: int) -> Chunks:
         wanted, size = frames[first:last], CHUNK // frames.shape[1]
         for position in range(0, len(wanted), size):
             chunk = wanted[position : position + size].astype(np.float32, order="C")
             chunk -= zero
             chunk /= full_scale
-            yield chunk
+            yield first + position, chunk
 
     return Stream(_as_hertz(rate), frames.shape[1], len(frames), chunks)
 
 
+def is_bytes(given: Any) -> bool:
+    """Whether these are plain bytes, as opposed to a view of samples that knows their type."""
+    if isinstance(given, memoryview):
+        return given.format[-1] in "Bc"
+    return isinstance(given, bytes | bytearray)
+
+
 def _as_array(waveform: Any) -> np.ndarray:
+    if is_bytes(waveform):
+        content = bytes(waveform)
+        if len(content) % 2:
+            raise UnusableError(
+                f"has an odd number of bytes, {len(content)}; give whole 16-bit samples"
+            )
+        return np.frombuffer(content, "<i2")
     if hasattr(waveform, "detach"):  # A tensor; numpy has no bfloat16.
         waveform = waveform.detach().cpu()
         waveform = (waveform.float() if waveform.is_floating_point() else waveform).numpy()
@@ -37,16 +53,23 @@ def _as_array(waveform: Any) -> np.ndarray:
     return array
 
 
-def _as_frames(array: np.ndarray) -> np.ndarray:
+def _as_frames(array: np.ndarray, channel: int | None) -> np.ndarray:
     """Put time first. It is the longer axis."""
     if not array.size:
         raise UnusableError("holds no samples; give a recording of speech")
     frames = array.squeeze()
-    if frames.ndim > 2:
-        raise UnusableError(f"has shape {array.shape}; give one clip, as (channels, samples)")
     if frames.ndim < 2:
         return frames.reshape(-1, 1)
-    return frames if frames.shape[0] >= frames.shape[1] else frames.T
+    if frames.shape != array.shape[-2:]:
+        raise UnusableError(f"has shape {array.shape}; give one clip, or list(batch) for several")
+    if frames.shape[0] >= frames.shape[1]:
+        return frames
+    if len(frames) > 2 and channel is None:  # Two rows are stereo, as torchaudio gives it.
+        raise UnusableError(
+            f"has shape {array.shape}, which may be channels or a batch; give list(batch) with"
+            " sample_rate= for several clips, or (samples, channels) for one"
+        )
+    return frames.T
 
 
 def _range_of(dtype: np.dtype) -> tuple[float, float]:

@@ -1,20 +1,28 @@
 """From a file or a waveform to one channel at the wanted sample rate."""
 
+import io
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from spkid_torch.data import arrays, sndfile
 from spkid_torch.data.clips import Clip, as_path
+from spkid_torch.data.encoded import Encoded
 from spkid_torch.data.streams import DamagedError, Stream, UnusableError
+from spkid_torch.data.truncation import is_truncated
 
-Source = str | os.PathLike[str] | Clip | tuple[ArrayLike, int]
+Source = str | os.PathLike[str] | Clip | Encoded | tuple[ArrayLike, int]
+
+Gap = tuple[float, float]
+"""The seconds of samples before a stretch that the container has none for, and its own seconds."""
 
 MAX_HOURS = 6
 MAX_RATE = 768_000
@@ -34,11 +42,12 @@ class Audio:
     samples: np.ndarray
     step: float
     exact: bool
+    gaps: list[Gap]
 
 
 def name_of(source: Source) -> str:
     """What messages call the source."""
-    if isinstance(source, Clip):
+    if isinstance(source, Clip | Encoded):
         return str(source)
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "waveform"
 
@@ -54,10 +63,11 @@ def is_audio(path: Path) -> bool:
 
 def read_audio(source: Source, sample_rate: int, channel: int | None = None) -> Audio:
     """Decode the source, mixing its channels down unless one is chosen."""
-    with _open(source) as stream:
+    gaps: list[Gap] = []
+    with _open(source, channel) as stream:
         _check_header(stream, sample_rate, channel)
         mixer = _Mixer(stream.channels, channel)
-        pieces: Iterable[np.ndarray] = map(mixer.mix, _chunks(stream, source))
+        pieces: Iterable[np.ndarray] = map(mixer.mix, _chunks(stream, source, gaps))
         if stream.rate != sample_rate:
             pieces = _resample(pieces, stream.rate, sample_rate)
         samples = _join(pieces)
@@ -66,29 +76,40 @@ def read_audio(source: Source, sample_rate: int, channel: int | None = None) -> 
         return read_audio(source, sample_rate, int(mixer.channel_energy.argmax()))
     # A lossy codec hides the step of its input, which nearly always had 16 bits.
     step = max(mixer.step, 2.0**-15) if stream.lossy else mixer.step
-    return Audio(samples, step, exact=not stream.lossy and stream.rate == sample_rate)
+    return Audio(samples, step, not stream.lossy and stream.rate == sample_rate, gaps)
 
 
 @contextmanager
-def _open(source: Source) -> Iterator[Stream]:
+def _open(source: Source, channel: int | None = None) -> Iterator[Stream]:
     if isinstance(source, tuple) and len(source) == 2:
-        yield arrays.open_stream(*source)
+        yield arrays.open_stream(*source, channel)
         return
-    if not isinstance(source, str | os.PathLike | Clip):
-        raise UnusableError("has no sample rate; give a path, or (waveform, rate in hertz)")
-    path = as_path(source.path if isinstance(source, Clip) else source)
     try:
-        _check_file(path)
-        with path.open("rb", buffering=0) as file, sndfile.open_stream(file) as stream:
-            if stream is not None:
-                yield stream
-                return
+        with _as_file(source) as file:
+            if is_truncated(file):
+                raise DamagedError
+            with sndfile.open_stream(file) as stream:
+                if stream is not None:
+                    yield stream
+                    return
             from spkid_torch.data import ffmpeg  # Slow to import, and seldom needed.
 
             with ffmpeg.open_stream(file) as stream:
                 yield stream
     except OSError as error:
         raise UnusableError(f"cannot be read: {error.strerror}; check the path") from error
+
+
+def _as_file(source: Source) -> BinaryIO:
+    if isinstance(source, Encoded):
+        if not source.content:
+            raise UnusableError("is empty; give the whole of an audio file")
+        return io.BytesIO(source.content)
+    if not isinstance(source, str | os.PathLike | Clip):
+        raise UnusableError("has no sample rate; give a path, or (waveform, rate in hertz)")
+    path = as_path(source.path if isinstance(source, Clip) else source)
+    _check_file(path)
+    return path.open("rb", buffering=0)
 
 
 def _check_file(path: Path) -> None:
@@ -122,24 +143,26 @@ def _check_header(stream: Stream, sample_rate: int, channel: int | None) -> None
         )
 
 
-def _chunks(stream: Stream, source: Source) -> Iterator[np.ndarray]:
-    """Yield the wanted frames. A header's length is checked before any is decoded."""
+def _chunks(stream: Stream, source: Source, gaps: list[Gap]) -> Iterator[np.ndarray]:
+    """Yield the wanted frames, and add to `gaps`. A header's length is checked first."""
     start, end = (source.start or 0, source.end) if isinstance(source, Clip) else (0, None)
     if not 0 <= start < (np.inf if end is None else end) or end == np.inf:
         raise UnusableError("has impossible times; give 0 <= start < end, in seconds")
     first, most = round(start * stream.rate), round(MAX_HOURS * 3600 * stream.rate)
-    last = first + most + 1 if end is None else round(end * stream.rate)
+    last = sys.maxsize if end is None else round(end * stream.rate)
     too_long = UnusableError(f"is longer than the limit of {MAX_HOURS} hours; cut it into parts")
     if (stream.frames or 0 if end is None else last) - first > most:
         raise too_long
-    count = 0
-    if stream.frames is None or first < stream.frames:
-        for chunk in stream.chunks(first, last):
-            count += len(chunk)
-            if count > most:
-                raise too_long
+    count, reached = 0, first
+    for position, chunk in stream.chunks(first, last):
+        if position > reached:
+            gaps.append((count / stream.rate, (position - reached) / stream.rate))
+        count, reached = count + len(chunk), position + len(chunk)
+        if count > most:
+            raise too_long
+        if len(chunk):
             yield chunk
-    if (first and not count) or (first + count) / stream.rate < (end or 0) - _OVERSHOOT:
+    if 0 < first == reached or reached / stream.rate < (end or 0) - _OVERSHOOT:
         raise UnusableError("lies past the end of the recording; give start and end in seconds")
     if not count:
         raise UnusableError("holds no samples; record or export it again")

@@ -1,5 +1,6 @@
 """Decoding with soundfile: the fast way for WAV, FLAC, SPHERE, Ogg and Opus."""
 
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -10,15 +11,11 @@ from typing import BinaryIO
 import numpy as np
 import soundfile
 
-from spkid_torch.data.streams import CHUNK, DamagedError, Stream
+from spkid_torch.data.streams import CHUNK, Chunks, DamagedError, Stream
 
 # libsndfile stops an MP3 at a guessed length, and its decoder prints to the terminal.
 _MPEG = (b"ID3", b"\xff")
 _UNKNOWN_FRAMES = 2**63 - 1
-# What recorders write when they cannot go back to the header: about 2 or 4 GiB, or more.
-_PLACEHOLDER_BYTES = 0x7FFF0000
-_WRONG_SIZE = re.compile(r"(?:data|SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)")
-_RF64_FRAMES = re.compile(r"does not match value from 'ds64' chunk of (\d+)")
 _SPHERE_FRAMES = re.compile(rb"sample_count -i (\d+)")
 
 
@@ -30,7 +27,8 @@ class _SoundFile(soundfile.SoundFile):
 
 @contextmanager
 def open_stream(file: BinaryIO) -> Iterator[Stream | None]:
-    """Give the audio of an unbuffered file, or None where FFmpeg has to read it."""
+    """Give the audio of an unbuffered or in-memory file, or None where FFmpeg has to read it."""
+    file.seek(0)
     head = file.read(1024)
     file.seek(0)
     sound = None if head.startswith(_MPEG) else _open(file)
@@ -38,10 +36,12 @@ def open_stream(file: BinaryIO) -> Iterator[Stream | None]:
         yield None
         return
     with sound:
-        if sound.frames in (0, _UNKNOWN_FRAMES):  # libsndfile believes a streaming recorder's 0.
+        # libsndfile believes a streaming recorder's 0. A WAV, too, may hold MP3.
+        if sound.frames in (0, _UNKNOWN_FRAMES) or sound.subtype.startswith("MPEG"):
             yield None
             return
-        if _is_truncated(sound, head):
+        stated = _SPHERE_FRAMES.search(head) if sound.format == "NIST" else None
+        if stated and sound.frames < int(stated[1]):
             raise DamagedError
         lossy = sound.format == "OGG" or sound.subtype == "GSM610"
         yield Stream(sound.samplerate, sound.channels, sound.frames, partial(_chunks, sound), lossy)
@@ -50,31 +50,15 @@ def open_stream(file: BinaryIO) -> Iterator[Stream | None]:
 def _open(file: BinaryIO) -> _SoundFile | None:
     try:
         # Given a name, libsndfile would go by its extension. It closes the descriptor.
-        return _SoundFile(os.dup(file.fileno()))
+        return _SoundFile(file if isinstance(file, io.BytesIO) else os.dup(file.fileno()))
     except soundfile.LibsndfileError:
         return None
 
 
-def _is_truncated(sound: _SoundFile, head: bytes) -> bool:
-    """libsndfile reads what there is, and tells of the rest only in its log, if at all."""
-    if sound.format == "FLAC":  # It fails when it is read.
-        return False
-    log = sound.extra_info
-    if sound.format == "OGG":  # Some voice recorders leave out the bit, but end on a whole page.
-        return "lacks an end-of-stream bit" in log and "Junk after the last page" in log
-    if (
-        frames := _SPHERE_FRAMES.search(head)
-        if sound.format == "NIST"
-        else _RF64_FRAMES.search(log)
-    ):
-        return sound.frames < int(frames[1])
-    sizes = _WRONG_SIZE.search(log)
-    # Some writers count a padding byte that they leave out.
-    return sizes is not None and int(sizes[2]) + 1 < int(sizes[1]) < _PLACEHOLDER_BYTES
-
-
-def _chunks(sound: _SoundFile, first: int, last: int) -> Iterator[np.ndarray]:
+def _chunks(sound: _SoundFile, first: int, last: int) -> Chunks:
     last, size = min(last, sound.frames), CHUNK // sound.channels
+    if first >= last:
+        return
     try:
         if first and soundfile.SoundFile.seekable(sound):
             sound.seek(first)
@@ -82,7 +66,7 @@ def _chunks(sound: _SoundFile, first: int, last: int) -> Iterator[np.ndarray]:
             for position in range(0, first, size):
                 _read(sound, min(size, first - position))
         for position in range(first, last, size):
-            yield _read(sound, min(size, last - position))
+            yield position, _read(sound, min(size, last - position))
     except soundfile.LibsndfileError as error:
         raise DamagedError from error
 

@@ -1,25 +1,32 @@
 """The ways in which a caller may name audio."""
 
 import os
+from array import array
 from collections.abc import Iterable, Mapping
-from io import IOBase
 from numbers import Real
-from typing import Any
+from typing import IO, Any
 
+from spkid_torch.data import encoded
 from spkid_torch.data.audio import Source, is_audio
 from spkid_torch.data.clips import Clip, Split, as_path
 from spkid_torch.data.corpora import folder, listing, manifest
 from spkid_torch.errors import CorpusError, require
 
-Sources = Source | Iterable[Any]
-"""A path, a folder, `(waveform, rate)`, or a list of them. With a sample rate, bare waveforms."""
+Sources = Source | bytes | IO[bytes] | Iterable[Any]
+"""A path, a folder, a file's bytes, an open file, `"-"`, `(waveform, rate)`, or a list of them.
+
+With a sample rate, waveforms go bare.
+"""
 
 Voices = str | os.PathLike[str] | Mapping[str, Sources]
 """A folder with a folder a speaker, a manifest, or each name's sources."""
 
 
 def as_sources(given: Any, sample_rate: int | None = None) -> list[Source]:
-    """One source for each clip. A folder stands for the recordings in it, in order of name."""
+    """One source for each clip. A folder stands for the recordings in it, in order of name.
+
+    Open files and standard input are read now, so the sources can be used more than once.
+    """
     if hasattr(given, "shape"):
         require(
             sum(length > 1 for length in given.shape) <= 1 or sample_rate is None,
@@ -29,19 +36,25 @@ def as_sources(given: Any, sample_rate: int | None = None) -> list[Source]:
     alone = (
         hasattr(given, "shape")
         or not isinstance(given, Iterable)
-        or isinstance(given, str | bytes | IOBase)
+        or isinstance(given, str | array)
+        or encoded.is_file_or_bytes(given)
         or (isinstance(given, list) and any(isinstance(item, Real) for item in given[:1]))
     )
     sources: list[Source] = []
     for item in [given] if alone or _has_rate(given) else given:
-        if isinstance(item, str | os.PathLike):
+        if isinstance(item, str | os.PathLike) and item != encoded.STDIN:
             sources += (_is_folder(item) and folder.audio_files(item)) or [item]
-        elif _has_rate(item):
-            sources.append((item[0], item[1]))
         else:
-            bare = sample_rate is not None and not isinstance(item, Clip)
-            sources.append((item, sample_rate) if bare else item)  # type: ignore[arg-type]
+            sources.append(_source(*item) if _has_rate(item) else _source(item, sample_rate))
     return sources
+
+
+def _source(item: Any, rate: int | None) -> Source:
+    """A rate is for bare samples. A file states its own, which may be another."""
+    if isinstance(item, str) or encoded.is_file_or_bytes(item):
+        item = encoded.read(item)
+        return item if rate is None or item.has_header() else (item.content, rate)
+    return item if rate is None or isinstance(item, Clip | encoded.Encoded) else (item, rate)
 
 
 def named_sources(
@@ -51,10 +64,11 @@ def named_sources(
     if isinstance(voices, Mapping):
         named = []
         for name, given in voices.items():
-            require(bool(listing.as_name(str(name))), "a speaker's name is empty; give one")
+            speaker = listing.as_speaker(str(name), "enrolment", "give it in UTF-8")
+            require(bool(speaker), "a speaker's name is empty; give one")
             sources = as_sources(given, sample_rate)
             require(bool(sources), f"{name}: has no recordings; give at least one")
-            named += [(listing.as_name(str(name)), source) for source in sources]
+            named += [(speaker, source) for source in sources]
         return named
     require(
         isinstance(voices, str | os.PathLike),

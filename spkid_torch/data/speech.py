@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spkid_torch.data import silence
-from spkid_torch.data.audio import Audio, Source, name_of, read_audio
+from spkid_torch.data.audio import Audio, Gap, Source, name_of, read_audio
 from spkid_torch.data.bandwidth import is_narrowband
 from spkid_torch.data.silence import BLOCKS_A_SECOND
 from spkid_torch.data.streams import UnusableError
@@ -23,6 +23,7 @@ class Speech:
     Attributes:
         samples: float32 `(samples,)`, without DC and scaled to a peak of `PEAK`.
         blocks: `(blocks,)`, the index of each block in the clip before anything was cut out.
+            The gaps in a container count, although they take no samples.
         narrowband: the content is telephone-band, although the sample rate has room for more.
         digest: a hash of the decoded samples, whatever lossless format held them.
     """
@@ -88,7 +89,15 @@ def _speech_in(
         blocks = blocks[kept]
     blocks -= means[kept].mean()
     blocks *= PEAK / _peak(blocks)
-    return Speech(blocks.ravel(), kept, is_narrowband(blocks), digest)
+    return Speech(blocks.ravel(), _past_gaps(kept, audio.gaps), is_narrowband(blocks), digest)
+
+
+def _past_gaps(blocks: np.ndarray, gaps: list[Gap]) -> np.ndarray:
+    """Move each block on by the gaps that come before its middle."""
+    if not gaps:
+        return blocks
+    places, lengths = BLOCKS_A_SECOND * np.array([(0, 0), *gaps]).T
+    return blocks + lengths.cumsum().round().astype(int)[places.searchsorted(blocks + 0.5) - 1]
 
 
 def _too_short(seconds: float, shortest: float) -> UnusableError:

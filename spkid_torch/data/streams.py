@@ -7,6 +7,8 @@ import numpy as np
 
 CHUNK = 1 << 20  # Samples held at a time, over all channels.
 
+Chunks = Iterator[tuple[int, np.ndarray]]
+
 
 class UnusableError(Exception):
     """The cause and the remedy of an `AudioError`, raised where the clip's name is not known."""
@@ -24,11 +26,13 @@ class Stream:
     """Open audio. A frame is one sample of each channel.
 
     `chunks(first, last)` yields the frames of that range, or those of them that exist, as float32
-    `(frames, channels)`. `frames` is the header's count, or None where it gives none to rely on.
+    `(frames, channels)`, each chunk after its position. Positions skip a container's gaps, and a
+    range that ends in one ends with an empty chunk. `frames` is the header's count, or None where
+    it gives none to rely on.
     """
 
     rate: int
     channels: int
     frames: int | None
-    chunks: Callable[[int, int], Iterator[np.ndarray]]
+    chunks: Callable[[int, int], Chunks]
     lossy: bool = False

@@ -99,3 +99,32 @@ def shortened_sphere(path, samples):
     )
     body = int(stream, 2).to_bytes(len(stream) // 8, "big")
     path.write_bytes(header.encode().ljust(1024) + b"ajkg\x02" + body)
+
+
+def write_tracks(path, container, codec, tracks, video=None, default=None, **options):
+    """Write tracks of `{start in seconds: samples}`, beside any pictures from time 0."""
+    with av.open(str(path), "w", format=container, options=options) as output:
+        packets = []
+        pictures = video and output.add_stream(video, rate=5, width=32, height=32)
+        streams = [output.add_stream(codec, rate=48000, layout="mono") for _ in tracks]
+        for number, stream in enumerate(streams):
+            stream.codec_context.bit_rate = 96_000
+            stream.disposition = av.stream.Disposition.default.value * (number == default)
+        for stream, track in zip(streams, tracks, strict=True):
+            plane = soxr.resample(np.concatenate([*track.values()]), RATE, 48000)
+            frame = av.AudioFrame.from_ndarray(plane[None], "fltp", "mono")
+            frame.sample_rate, frame.pts = 48000, 0
+            joins = np.cumsum([0, *map(len, track.values())]) / RATE
+            for packet in [*stream.encode(frame), *stream.encode(None)]:
+                part = np.searchsorted(joins[1:-1], float(packet.pts * packet.time_base), "right")
+                packet.pts += round(([*track][part] - joins[part]) / packet.time_base)
+                packet.dts = packet.pts
+                packets.append(packet)
+        if pictures:
+            for number in range(round(5 * float(packets[-1].pts * packets[-1].time_base))):
+                picture = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), "u1"))
+                picture.pts = number
+                packets += pictures.encode(picture)
+            packets += pictures.encode(None)
+        output.mux(sorted(packets, key=lambda packet: packet.dts * packet.time_base))
+    return path

@@ -266,7 +266,7 @@ def test_tensors(device, dtype):
         ((np.append(VOICE, np.nan), RATE), "NaN"),
         ((np.append(VOICE, np.inf), 48000), "NaN"),
         ((VOICE, 1_000_000), "limit"),
-        ((np.ones((65, 8000)), RATE), "limit"),
+        ((np.ones((8000, 65)), RATE), "limit"),
         ((np.broadcast_to(np.float32(1), 7 * 3600 * RATE), RATE), "limit of 6 hours"),
     ],
 )

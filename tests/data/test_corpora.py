@@ -1,4 +1,5 @@
 import hashlib
+import os
 import shutil
 import tarfile
 from collections import Counter
@@ -16,7 +17,7 @@ from timit_tree import WORDS, write_timit
 from torchaudio.datasets import librispeech as torchaudio_librispeech
 
 from spkid_torch.data.clips import Clip
-from spkid_torch.data.corpora import folder, kaldi, librispeech, synthetic, timit
+from spkid_torch.data.corpora import folder, kaldi, librispeech, manifest, synthetic, timit
 from spkid_torch.data.speech import load_speech
 from spkid_torch.data.splits import split_clips
 from spkid_torch.errors import CorpusError, SettingError
@@ -62,6 +63,36 @@ class TestFolder:
             labels(folder.read(tmp_path)) == labels(folder.read(tmp_path / "dev/aac")) == expected
         )
 
+    @pytest.mark.parametrize(
+        ("first", "second", "splits"),
+        [
+            ("test/aac", "test/aac", [None, None]),
+            ("dev/aac", "test/aac", [None, None]),
+            ("vox1_dev_wav", "vox1_test_wav", [None, None]),
+            ("vox1_dev_wav/wav", "vox1_test_wav/wav", [None, None]),
+            ("VoxCeleb1/dev/wav", "VoxCeleb2/dev/aac", [None, None]),
+            ("part one", "part two/unpacked", [None, None]),
+            ("test/wav", "train/wav", ["test", "train"]),
+            ("vox/test/wav", "vox/train", ["test", "train"]),
+        ],
+    )
+    def test_voxceleb_as_people_unpack_it(self, tmp_path, first, second, splits):
+        clips = folder.read(
+            touch(tmp_path, f"{first}/id10001/v/1.wav", f"{second}/id10002/w/1.wav")
+        )
+        assert labels(clips) == [("id10001", "v"), ("id10002", "w")]
+        assert [clip.split for clip in clips] == splits
+
+    def test_a_folder_of_speakers_is_never_taken_for_one(self, tmp_path):
+        touch(tmp_path, "train/wav/ann/a.wav", "test/flac/ann/b.flac")
+        assert labels(folder.read(tmp_path)) == [("ann", None)] * 2
+        with pytest.raises(CorpusError, match="train: holds noise, wav in place of speakers"):
+            folder.read(touch(tmp_path, "train/noise/a.wav"))
+
+    def test_people_may_be_named_like_folders(self, tmp_path):
+        touch(tmp_path, "Data/monday/a.wav", "Dev/monday/a.wav")
+        assert labels(folder.read(tmp_path)) == [("Data", "monday"), ("Dev", "monday")]
+
     def test_vctk_keeps_the_microphones_of_a_sentence_together(self, tmp_path):
         names = [f"wav48_silence_trimmed/p225/p225_001_mic{number}.flac" for number in (1, 2)]
         touch(tmp_path, *names, "txt/p225/p225_001.txt", "speaker-info.txt")
@@ -102,6 +133,14 @@ class TestKaldi:
         expected = [Clip(tmp_path / "audio/a b.wav", "007"), Clip(Path("/r2.sph"), "7")]
         assert kaldi.read(data) == expected
 
+    @pytest.mark.parametrize("base", ["data/train", "data", "."])
+    def test_paths_may_start_in_or_above_the_folder(self, tmp_path, data, monkeypatch, base):
+        touch(tmp_path / base, "WAVE/2.wav")
+        (data / "wav.scp").write_text("r1 WAVE/missing.wav\nr2 WAVE/2.wav\n")
+        assert kaldi.read(data)[1].path == tmp_path / base / "WAVE/2.wav"
+        monkeypatch.chdir(data)
+        assert kaldi.read(".")[1].path.exists()
+
     def test_segments(self, data):
         (data / "segments").write_text("u1 r2 0 1.5\nu2 r2 1.5 -1\n")
         (data / "utt2spk").write_text("u2 bob\nu1 ann\n")
@@ -122,6 +161,7 @@ class TestKaldi:
             ("wav.scp", "", "is empty"),
             ("wav.scp", "r1 a.wav\nr1 b.wav", "line 2: r1 is listed twice"),
             ("wav.scp", "r1 wav.ark:12\nr2 b.wav", "archive"),
+            ("wav.scp", "r1 a.wav\nr2 b.wav", "such as a.wav, start neither"),
             ("utt2spk", "r1 ann", "r2 is in only one"),
             ("utt2spk", "r1 ann\nr2", "line 2: has nothing after"),
             ("utt2spk", "r1 ann\nr2 bob b", "line 2: has 3 fields"),
@@ -133,6 +173,28 @@ class TestKaldi:
         (data / name).write_text(text)
         with pytest.raises(CorpusError, match=message):
             kaldi.read(data)
+
+
+def test_latin_1_is_fine_in_paths_but_not_in_the_name_of_a_speaker(tmp_path):
+    cafe = os.fsdecode(b"caf\xe9")
+    root = touch(tmp_path / cafe, f"ann/{cafe}/{cafe}.wav", "ann/b.wav")
+    readers = [folder.read, kaldi.read, lambda root: manifest.read(root / "list.csv")]
+
+    def write_lists(speaker):
+        (root / "wav.scp").write_bytes(b"caf\xe9 ann/caf\xe9/caf\xe9.wav\nb ann/b.wav")
+        (root / "utt2spk").write_bytes(b"caf\xe9 ann\nb " + speaker)
+        rows = b"path,speaker\nann/caf\xe9/caf\xe9.wav,ann\nann/b.wav,"
+        (root / "list.csv").write_bytes(rows + speaker)
+
+    write_lists(b"ann")
+    for read in readers:
+        training, testing = split_clips(read(root), train=1, test=None, seed=0)
+        assert {clip.path for clip in training + testing} == set(root.rglob("*.wav"))
+    write_lists(b"caf\xe9")
+    touch(root, f"{cafe}/a.wav")
+    for read in readers:
+        with pytest.raises(CorpusError, match=r"the speaker's name, caf\?, is not UTF-8"):
+            read(root)
 
 
 @pytest.fixture(scope="module")

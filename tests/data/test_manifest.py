@@ -82,9 +82,10 @@ def test_mistakes_are_located(read, text, message):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_other_encodings_are_refused_not_misread(read, encoding):
+@pytest.mark.parametrize("row", ["a.wav,Zoé", "é.wav,ann"])
+def test_other_encodings_are_refused_not_misread(read, encoding, row):
     with pytest.raises(CorpusError, match="CSV UTF-8"):
-        read("path,speaker\na.wav,Zoé\n", encoding)
+        read(f"path,speaker\n{row}\n", encoding)
 
 
 def test_a_missing_list(tmp_path):

@@ -1,23 +1,32 @@
 """A folder for each speaker, in which each subfolder is a session."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from spkid_torch.data.audio import is_audio
 from spkid_torch.data.clips import Clip, Split
 from spkid_torch.data.corpora import listing
-from spkid_torch.errors import CorpusError
+from spkid_torch.errors import CorpusError, some
 
-# A file named as audio is listed even if damaged, so that it is reported and not lost.
+# A file named as a recording is listed even if unreadable, so that it is reported and not lost.
 AUDIO_SUFFIX = re.compile(
-    r"\.(wave?|flac|sph|mp3|m4a|aac|og[ag]|opus|webm|aiff?|amr|wma|caf)", re.I
+    r"\.(wave?|w64|rf64|flac|sph|mp[234]|m4[abv]|aac|og[agv]|opus|spx|webm|mk[av]|aif[fc]?|au|amr"
+    r"|awb|3g[ap2]|wm[av]|asf|caf|mov|avi|m2?ts|mpe?g|vob|flv|mxf|ac3|ape|wv|gsm|ds[s2])",
+    re.I,
 )
 _NOT_AUDIO = re.compile(r"\.(txt|json|[ct]sv|lab|textgrid|phn|wrd|srt|md|pdf|png|jpg)", re.I)
 # VoxCeleb and VCTK unpack into such folders, above those of the speakers.
-_WRAPPER = re.compile(r"(wav|aac|flac|mp4)(\d.*|s)?|audio|data|dev|speakers|vox(\d|celeb).*|vctk.*")
+_WRAPPER = re.compile(r"(wav|aac|flac|m4a|mp4)(\d.*|s)?|vox(\d|celeb).*|vctk.*")
+_WRAPPER_IF_ALONE = {"audio", "data", "dev", "speakers"}  # Beside others, Dev is a person.
+_VOXCELEB_SPEAKER = re.compile(r"id\d{5}")
 _SPLITS: dict[str, Split] = {"train": "train", "test": "test"}
 _PARTITIONS = {*_SPLITS, "dev", "val", "valid", "validation", "eval"}
 _MICROPHONE = re.compile(r"(.+)_mic\d")
+
+Places = dict[Path, tuple[str, ...]]
+"""Each file's path below some folder."""
 
 
 def audio_files(path: listing.Location) -> list[Path]:
@@ -34,28 +43,38 @@ def audio_files(path: listing.Location) -> list[Path]:
 def read(path: listing.Location) -> list[Clip]:
     """List `SPEAKER/[SESSION/]FILE`, which may lie under `train/` and `test/`."""
     folder = listing.existing_folder(path)
-    places = _unwrapped({file: file.relative_to(folder).parts for file in audio_files(folder)})
+    places = {file: file.relative_to(folder).parts for file in audio_files(folder)}
     if not places:
         raise CorpusError(f"{folder}: holds no audio files; give the folder with the recordings")
-    tops = {parts[0].lower() for parts in places.values()}
-    if not (tops >= _SPLITS.keys() or (tops <= _PARTITIONS and tops & _SPLITS.keys())):
-        return [_clip(file, parts, None) for file, parts in places.items()]
-    if not tops <= _SPLITS.keys():
+    return list(_clips(folder, places, None))
+
+
+def _clips(folder: Path, places: Places, split: Split | None) -> Iterator[Clip]:
+    """Go down through the folders that stand above those of the speakers."""
+    inner: dict[str, Places] = defaultdict(dict)
+    for file, parts in places.items():
+        inner[parts[0]][file] = parts[1:]
+    tops = {name.lower() for name in inner}
+    wrappers = [_is_wrapper(name.lower(), inner[name], len(tops) == 1) for name in inner]
+    divided = tops >= _SPLITS.keys()
+    if tops <= _SPLITS.keys() or (all(wrappers) and not divided):
+        for name, below in inner.items():
+            yield from _clips(folder / name, below, _SPLITS[name.lower()] if divided else split)
+    elif divided or any(wrappers) or (tops <= _PARTITIONS and tops & _SPLITS.keys()):
         raise CorpusError(
-            f"{folder}: holds {', '.join(sorted(tops))} in place of speakers; give one of these"
+            f"{folder}: holds {some(sorted(inner))} in place of speakers; give one of these"
         )
-    return [
-        _clip(file, parts[1:], _SPLITS[parts[0].lower()] if len(tops) > 1 else None)
-        for file, parts in places.items()
-    ]
+    else:
+        yield from (_clip(file, parts, split) for file, parts in places.items())
 
 
-def _unwrapped(places: dict[Path, tuple[str, ...]]) -> dict[Path, tuple[str, ...]]:
-    """Drop the leading folders that all files share, if they are not named like a speaker."""
-    tops = {parts[0].lower() for parts in places.values()}
-    if len(tops) == 1 and _WRAPPER.fullmatch(min(tops)) and min(map(len, places.values())) > 2:
-        return _unwrapped({file: parts[1:] for file, parts in places.items()})
-    return places
+def _is_wrapper(name: str, below: Places, alone: bool) -> bool:
+    """Whether a folder holds the folders of speakers, as opposed to one speaker's sessions."""
+    if min(map(len, below.values())) < 2:
+        return False
+    if _WRAPPER.fullmatch(name) or (alone and name in _WRAPPER_IF_ALONE):
+        return True
+    return all(len(p) > 2 and _VOXCELEB_SPEAKER.fullmatch(p[-3]) for p in below.values())
 
 
 def _clip(file: Path, parts: tuple[str, ...], split: Split | None) -> Clip:
@@ -67,4 +86,5 @@ def _clip(file: Path, parts: tuple[str, ...], split: Split | None) -> Clip:
     # VCTK has each sentence from two microphones: the pair must not straddle the split.
     take = _MICROPHONE.fullmatch(file.stem)
     session = listing.as_name(parts[1]) if len(parts) > 2 else take and take[1]
-    return Clip(file, listing.as_name(parts[0]), session, split)
+    speaker = listing.as_speaker(parts[0], file.parents[len(parts) - 2], "rename the folder")
+    return Clip(file, speaker, session, split)

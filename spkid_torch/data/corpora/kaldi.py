@@ -9,6 +9,8 @@ from spkid_torch.data.clips import Clip
 from spkid_torch.data.corpora import listing
 from spkid_torch.errors import CorpusError
 
+_PATHS_TRIED = 20
+
 
 class _Entry(NamedTuple):
     value: str
@@ -28,7 +30,7 @@ def read(path: listing.Location) -> list[Clip]:
             f"{'wav.scp' if segments is None else 'segments'} ({len(odd)} such ids); "
             "list each utterance in both"
         )
-    named = [(key, listing.as_name(*_fields(speakers[key], "SPEAKER"))) for key in sorted(speakers)]
+    named = [(key, _speaker(speakers[key])) for key in sorted(speakers)]
     if segments is None:
         return [Clip(recordings[key], speaker) for key, speaker in named]
     return [_segment(segments[key], speaker, recordings) for key, speaker in named]
@@ -59,6 +61,11 @@ def _fields(entry: _Entry, *names: str) -> list[str]:
     return fields
 
 
+def _speaker(entry: _Entry) -> str:
+    (name,) = _fields(entry, "SPEAKER")
+    return listing.as_speaker(name, entry.where)
+
+
 def _recordings(folder: Path) -> dict[str, Path]:
     entries = _table(folder / "wav.scp")
     for value, where in entries.values():
@@ -69,12 +76,28 @@ def _recordings(folder: Path) -> dict[str, Path]:
             )
         if re.search(r"\.ark:\d+$", value):
             raise CorpusError(f"{where}: points into an archive; give the audio file's own path")
-    # Kaldi's paths start from the recipe's folder, in which it runs and which holds data/NAME.
-    relative = (value for value, _ in entries.values() if not Path(value).is_absolute())
-    sample = next(relative, "")
-    bases = (Path(), folder, folder.absolute().parent.parent)
-    base = next((b for b in bases if os.path.lexists(listing.listed_path(b, sample))), bases[0])
-    return {key: listing.listed_path(base, entry.value) for key, entry in entries.items()}
+    base = _base(folder, [entry.value for entry in entries.values()])
+    paths = {key: listing.listed_path(base, entry.value) for key, entry in entries.items()}
+    for key, entry in entries.items():
+        listing.check_encoding(paths[key], *entry)
+    return paths
+
+
+def _base(folder: Path, paths: list[str]) -> Path:
+    """Where relative paths start: Kaldi runs in the recipe's folder, somewhere above the data."""
+    relative = [path for path in paths if not listing.listed_path(Path(), path).is_absolute()]
+    tried = relative[:: len(relative) // _PATHS_TRIED + 1]
+    above = Path(os.path.abspath(folder)).parents  # noqa: PTH100  A link's own parents count too.
+    found = {
+        base: sum(os.path.lexists(listing.listed_path(base, path)) for path in tried)
+        for base in (Path(), folder, *above, *folder.resolve().parents)
+    }
+    if tried and not any(found.values()):
+        raise CorpusError(
+            f"{folder / 'wav.scp'}: its paths, such as {tried[0]}, start neither in the working "
+            "folder nor in or above its own; run from where they start, or make them absolute"
+        )
+    return max(found, key=found.__getitem__)
 
 
 def _segment(entry: _Entry, speaker: str, recordings: dict[str, Path]) -> Clip:

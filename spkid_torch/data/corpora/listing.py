@@ -15,6 +15,8 @@ Location = str | os.PathLike[str]
 
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_NOT_UTF8 = re.compile(r"[\ud800-\udfff]")
+_SAVE = "save it as UTF-8 (in a spreadsheet, as CSV UTF-8)"
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
 
 
@@ -51,19 +53,33 @@ def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[
 
 
 def read_text(path: Path) -> str:
+    """Bytes that are not UTF-8 are kept as they are in file names, since they may be one."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
     except OSError as error:
         raise CorpusError(f"{path}: cannot be read: {error.strerror}; check the path") from error
-    except UnicodeDecodeError as error:
-        raise CorpusError(
-            f"{path}: is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as CSV UTF-8)"
-        ) from error
+    if "\0" in text:  # As in UTF-16.
+        raise CorpusError(f"{path}: is not UTF-8 text; {_SAVE}")
+    return text
 
 
 def as_name(text: str) -> str:
     """One spelling for names that look alike: macOS stores é as e and an accent."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def as_speaker(text: str, where: object, remedy: str = _SAVE) -> str:
+    """A name that a model file can hold."""
+    if _NOT_UTF8.search(text):
+        message = f"{where}: the speaker's name, {text}, is not UTF-8; {remedy}"
+        raise CorpusError(_NOT_UTF8.sub("?", message))
+    return as_name(text)
+
+
+def check_encoding(path: Path, text: str, where: str) -> None:
+    """A path that is not UTF-8 and names no file comes from a list in another encoding."""
+    if _NOT_UTF8.search(text) and not os.path.lexists(path):
+        raise CorpusError(f"{where}: is not UTF-8 text; {_SAVE}")
 
 
 def listed_path(folder: Path, text: str) -> Path:

@@ -111,9 +111,11 @@ def _clip(folder: Path, row: Row, where: str) -> Clip:
             raise CorpusError(f"{where}: has no {column}; fill it in or remove the row")
     if row["split"].lower() not in _SPLITS:
         raise CorpusError(f"{where}: the split is {row['split']!r}; write train or test")
+    path = listing.listed_path(folder, row["path"])
+    listing.check_encoding(path, row["path"], where)
     return Clip(
-        listing.listed_path(folder, row["path"]),
-        listing.as_name(row["speaker"]),
+        path,
+        listing.as_speaker(row["speaker"], where),
         listing.as_name(row["session"]) or None,
         _SPLITS[row["split"].lower()],
         *listing.times(row["start"], row["end"], where),
