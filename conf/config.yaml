@@ -25,6 +25,9 @@ checkpoint_seconds: 30
 cache: ${oc.env:SPKID_CACHE,'~/.cache/spkid_torch'}
 
 hydra:
+  callbacks:
+    expand_home:
+      _target_: spkid_torch.training.overrides.ExpandHome
   job:
     name: train
   run:

@@ -1,4 +1,4 @@
-# Passed to Lightning's Trainer.
+# Passed to Lightning's Trainer. Its other arguments are refused.
 accelerator: auto  # CUDA where it is present. Or cpu, cuda.
 devices: 1
 num_nodes: 1

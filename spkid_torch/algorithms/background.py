@@ -60,7 +60,7 @@ class Background(Stage):
             object.__setattr__(self, name, tuple(values))
         self.check("cepstra", min(self.cepstra) > 0, "above 0 in each stream")
         self.check("size", 1 <= self.size <= 4096, "from 1 to 4096")
-        self.check("split_iterations", self.split_iterations >= 1, "1 or more")
+        self.check_iterations("split_iterations", 1)
         self.check("start_frames", 0 <= self.start_frames < math.inf, "0 or more")
 
     def steps(self, speech: Labelled) -> int:

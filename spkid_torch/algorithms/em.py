@@ -25,7 +25,7 @@ class EM(Stage):
     """The least variance of a component, as a fraction of its speaker's."""
 
     def __post_init__(self) -> None:
-        self.check("em_iterations", self.em_iterations >= 0, "0 or more")
+        self.check_iterations("em_iterations", 0)
         self.check("floor", 0 < self.floor <= 1, "above 0 and at most 1")
 
     def steps(self, speech: Labelled) -> int:

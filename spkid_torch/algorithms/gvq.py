@@ -13,7 +13,8 @@ from spkid_torch.frames import Frames
 from spkid_torch.models import Codebooks
 
 _STEPS = 128
-_MOST_GROUPS = 4096
+_MOST_STEPS = 10_000_000
+_MOST_GROUPS, _MOST_FRAMES = 4096, 1 << 20  # In a step.
 _SMALLEST_EARLY_POOL = 64
 
 
@@ -52,13 +53,16 @@ class GVQ(Stage):
         self.check("window", self.window > 0, "above 0")
         self.check("epsilon", 0 <= self.epsilon <= 1, "from 0 to 1")
         self.check("margin", self.margin >= 0, "0 or more")
-        self.check("passes", 0 < self.passes < math.inf, "above 0")
-        self.check("batch", self.batch is None or self.batch >= 1, "1 or more, or null")
+        self.check("passes", 0 < self.passes <= 1000, "above 0 and at most 1000")
+        most = _MOST_FRAMES // self.group
+        self.check("batch", self.batch is None or 1 <= self.batch <= most, f"1 to {most}, or null")
         self.check("pool", self.pool is None or self.pool >= 2, "2 or more, or null")
         self.check("early", 0 <= self.early <= 1, "from 0 to 1")
 
     def steps(self, speech: Labelled) -> int:
-        return math.ceil(self._groups(speech) / self._batch(speech))
+        steps = math.ceil(self._groups(speech) / self._batch(speech))
+        self.check("passes", steps <= _MOST_STEPS, f"lower, or model.batch higher: {steps:,} steps")
+        return steps
 
     def frames_a_step(self, speech: Labelled) -> int:
         return self._batch(speech) * self.group

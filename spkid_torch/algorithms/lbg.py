@@ -29,7 +29,7 @@ class LBG(Stage):
 
     def __post_init__(self) -> None:
         self.check("size", 1 <= self.size <= 4096, "from 1 to 4096")
-        self.check("kmeans_iterations", self.kmeans_iterations >= 1, "1 or more")
+        self.check_iterations("kmeans_iterations", 1)
         self.check("tolerance", self.tolerance >= 0, "0 or more")
 
     def steps(self, speech: Labelled) -> int:

@@ -54,7 +54,7 @@ class MMD(Stage):
 
     def __post_init__(self) -> None:
         own, rules = self.own_weight, ("weighted", "top", "threshold")
-        self.check("iterations", self.iterations >= 0, "0 or more")
+        self.check_iterations("iterations", 0)
         self.check("rule", self.rule in rules, "weighted, top or threshold")
         self.check("eta", 0 < self.eta < math.inf, "above 0")
         self.check("competitors", self.competitors >= 1, "1 or more")
@@ -66,6 +66,7 @@ class MMD(Stage):
         self.check("own_weight", known, "speakers or a number above 1")
         self.check("smoothing", 0 <= self.smoothing < math.inf, "0 or more")
         self.check("rate", 0 < self.rate < math.inf, "above 0")
+        self.check("floor", 0 < self.floor <= 1, "above 0 and at most 1")
 
     def steps(self, speech: Labelled) -> int:
         return self.iterations if speech.speakers > 1 else 0

@@ -20,6 +20,8 @@ from spkid_torch.models import FrameModel, SpeakerModel
 Report = dict[str, Tensor]
 """A step's curves: scalars that stay on the device until they are logged."""
 
+MOST_ITERATIONS = 10_000
+
 M = TypeVar("M", bound=SpeakerModel)
 
 
@@ -102,6 +104,10 @@ class Stage(ABC):
 
     def check(self, setting: str, holds: bool, rule: str) -> None:
         require(holds, f"model.{setting}={getattr(self, setting)}: must be {rule}")
+
+    def check_iterations(self, setting: str, least: int) -> None:
+        holds = least <= getattr(self, setting) <= MOST_ITERATIONS
+        self.check(setting, holds, f"from {least} to {MOST_ITERATIONS}")
 
 
 def run(stages: Iterable[Stage], training: Training) -> SpeakerModel:

@@ -13,11 +13,10 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from spkid_torch.data import recall
+from spkid_torch.data import checked, recall
 from spkid_torch.data.clips import Clip
 from spkid_torch.data.extraction import Extractor
-from spkid_torch.errors import AudioError, CorpusError
-from spkid_torch.files import atomic
+from spkid_torch.errors import AudioError, CorpusError, SpkidError
 from spkid_torch.frames import Frames, offsets_of
 
 LIMIT_BYTES = 20 << 30
@@ -79,13 +78,17 @@ def cached_features(
     The frames are a mapping of the file, which the system reads in blocks as they are needed.
     """
     key, dim = features_key(clips, extractor), extractor.mfcc.settings.dim
-    values, index = folder / f"{key}.frames", folder / f"{key}.json"
+    values, index = folder / f"{key}.frames", folder / f"{key}.index"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Features are biometric data.
-    with FileLock(folder / f"{key}.lock"):
-        if not (values.exists() and index.exists()):
+    with FileLock(folder / f"{key}.lock", mode=0o600):
+        content, rows = checked.read(values), checked.read(index)
+        if content is None or rows is None:
             _extract(clips, extractor, values, index, progress)
-        lengths, digests, narrowband = zip(*json.loads(index.read_bytes()), strict=True)
-        mapped = torch.from_file(str(values), size=sum(lengths) * dim, dtype=torch.float32)
+            content, rows = checked.read(values), checked.read(index)
+        if content is None or rows is None:
+            raise SpkidError(f"{values}: was lost as it was written; give another cache")
+        lengths, digests, narrowband = zip(*json.loads(bytes(rows)), strict=True)
+        mapped = torch.frombuffer(content, dtype=torch.float32)
         values.touch()
         index.touch()
     _trim(folder, keep=key)
@@ -102,7 +105,7 @@ def _extract(
 ) -> None:
     rows: list[tuple[int, str, bool]] = []
     problems: list[str] = []
-    with atomic(values) as file:
+    with checked.writing(values) as write:
         for outcomes, frames in extractor.transform(recall.decoded(clips, extractor)):
             lengths = iter(frames.lengths.tolist() if frames else [])
             for outcome in outcomes:
@@ -111,12 +114,12 @@ def _extract(
                 else:
                     rows.append((next(lengths), outcome.digest, outcome.narrowband))
             if frames and not problems:
-                file.write(frames.values.cpu().numpy().data)
+                write(frames.values.cpu().numpy().data)
             progress(len(outcomes))
         if problems:
             raise CorpusError(*problems)
-    with atomic(index, "w") as file:
-        json.dump(rows, file)
+    with checked.writing(index) as write:
+        write(json.dumps(rows).encode())
 
 
 def _trim(folder: Path, keep: str) -> None:

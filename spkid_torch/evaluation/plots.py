@@ -16,7 +16,15 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from torch import Tensor
 
 from spkid_torch.evaluation.metrics import Tradeoff
-from spkid_torch.evaluation.sweep import Sweep, grouped, pooled, shape_of, sortable
+from spkid_torch.evaluation.sweep import (
+    SECONDS,
+    Sweep,
+    grouped,
+    matched,
+    pooled,
+    shape_of,
+    sortable,
+)
 from spkid_torch.files import atomic
 
 _SYMBOLS = {"model.alpha": "α", "model.eta": "η"}
@@ -134,7 +142,7 @@ def curve(sweep: Sweep, key: str) -> Figure:
 
 def intervals(sweep: Sweep) -> Figure:
     figure, axes = _axes(sweep.synthetic, xlabel="mean accuracy %, with its 95% interval")
-    for place, runs in enumerate(sweep.methods.values()):
+    for place, runs in enumerate(matched(sweep.methods).values()):
         mean, low, high = 100 * np.array(pooled(runs))
         axes.errorbar(
             mean, place, xerr=np.abs([[mean - low], [high - mean]]), capsize=3, **_style(place)
@@ -145,9 +153,7 @@ def intervals(sweep: Sweep) -> Figure:
 
 
 def time_against_accuracy(sweep: Sweep) -> Figure:
-    figure, axes = _axes(
-        sweep.synthetic, xlabel="seconds of training", ylabel="accuracy %", xscale="log"
-    )
+    figure, axes = _axes(sweep.synthetic, xlabel=SECONDS, ylabel="accuracy %", xscale="log")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())

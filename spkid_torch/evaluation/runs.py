@@ -1,8 +1,10 @@
 """Finished runs, as their folders tell them."""
 
+import csv
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +14,8 @@ from spkid_torch.errors import SpkidError
 from spkid_torch.files import read_csv
 
 METRICS, PREDICTIONS = "metrics.json", "predictions.csv"
+CONFUSION_SUFFIX = ".confusion"
+"""Ends the name of the one TensorBoard events file that shows speakers' names."""
 UNKNOWN = "unknown"
 SYNTHETIC = "synthetic voices, which say nothing of accuracy on real speech"
 
@@ -23,6 +27,11 @@ class Prediction(NamedTuple):
     score: float
     rank: int
     """The true speaker's place, from 1."""
+
+
+def printable(text: str) -> str:
+    """With escapes for a path's bytes that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def confusions(predictions: Iterable[Prediction]) -> Counter[tuple[str, str]]:
@@ -54,7 +63,7 @@ class Run:
     def settings(self) -> dict[str, Any]:
         """By the names that are typed, such as `model.size`. Lists become text."""
         flat = {
-            f"{group}.{name}": str(value) if isinstance(value, list) else value
+            f"{group}.{name}": printable(str(value)) if isinstance(value, list | str) else value
             for group, values in self.metrics["settings"].items()
             for name, value in values.items()
         }
@@ -74,8 +83,8 @@ class Run:
 
     @property
     def seconds(self) -> float:
-        """The time of the stages, without features, rehearsal and test."""
-        stages = set(self.metrics["settings"]["model"]["stages"])
+        """The time of the stages but LBG, whose steps one job runs for all that share the cache."""
+        stages = set(self.metrics["settings"]["model"]["stages"]) - {"lbg"}
         return sum(self.metrics["seconds"].get(stage, 0.0) for stage in stages)
 
     @cached_property
@@ -84,18 +93,23 @@ class Run:
         return [Prediction(a, b, c, float(score), int(rank)) for a, b, c, score, rank in rows]
 
 
+def read_run(folder: Path) -> Run | None:
+    """None unless the folder's metrics and predictions are whole."""
+    with suppress(OSError, ValueError, KeyError, TypeError, csv.Error):
+        run = Run(folder, json.loads((folder / METRICS).read_bytes()))
+        if summary(run.metrics) and len(run.predictions) == run.metrics["counts"]["test_clips"]:
+            return run
+    return None
+
+
 def read_runs(folder: Path) -> tuple[list[Run], list[Path]]:
     """The tested runs at any depth, and the folders of those that failed or tested nothing."""
     runs, others = [], []
     for place in sorted({file.parent for n in (METRICS, "train.log") for file in folder.rglob(n)}):
-        try:
-            run = Run(place, json.loads((place / METRICS).read_bytes()))
-            if run.predictions and run.method:
-                runs.append(run)
-                continue
-        except (OSError, ValueError, KeyError):
-            pass
-        others.append(place)
+        if (run := read_run(place)) and run.predictions:
+            runs.append(run)
+        else:
+            others.append(place)
     if not runs:
         raise SpkidError(f"{folder}: holds no finished run with test clips; give a sweep's folder")
     return runs, others

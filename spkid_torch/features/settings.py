@@ -53,6 +53,7 @@ class FeatureSettings:
         check("hop_seconds", 0.001 <= self.hop_seconds <= 0.25, "from 0.001 to 0.25")
         check("preemphasis", 0 <= self.preemphasis <= 1, "from 0 to 1")
         check("mean_removal", 0 <= self.mean_removal <= 1, "from 0 to 1")
+        check("min_filters", 0 <= self.min_filters <= 1024, "from 0 to 1024")
         check("lifter", self.lifter >= 0, "0 or more")
         check("longest_pause", self.longest_pause is None or self.longest_pause > 0, "above 0")
         check("high_hz", 0 < self.top_hz <= nyquist, f"above 0 and at most {nyquist:g}")

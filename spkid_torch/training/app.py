@@ -12,19 +12,18 @@ from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from spkid_torch.errors import SpkidError, explained
+from spkid_torch.errors import SpkidError, explained, require
 from spkid_torch.evaluation.runs import summary
+from spkid_torch.training import overrides, process
 
 log = logging.getLogger(__name__)
 
 _SYMBOLS = {"model.size": "S", "features.dim": "D", "model.alpha": "alpha", "model.eta": "eta"}
-_PATHS = "data.path", "cache", "background", "hydra.run.dir", "hydra.sweep.dir"
 _NOT_IN_NAME = "hydra", "cache", "checkpoint_seconds"
 
 
@@ -55,6 +54,7 @@ OmegaConf.register_new_resolver("sweep_name", sweep_name, replace=True)
 
 def train(config: DictConfig) -> float | None:
     """Gives the accuracy on validation speech, for a sweeper to maximise."""
+    process.prepare()
     from spkid_torch.data import recall  # torch is slow to import.
     from spkid_torch.training import job
 
@@ -63,6 +63,10 @@ def train(config: DictConfig) -> float | None:
     sweeping = hydra_config.mode == RunMode.MULTIRUN
     try:
         with explained(), recall.keeping_audio(sweeping):
+            require(
+                config.get("rehearse") or not (sweeping and "direction" in hydra_config.sweeper),
+                "rehearse=false: leaves no validation accuracy to maximise; leave it true",
+            )
             metrics = job.run(_resolved(config), folder)
     except SpkidError as error:
         if not sweeping:
@@ -84,18 +88,10 @@ def _resolved(config: DictConfig) -> dict[str, Any]:
     return cast(dict[str, Any], values)
 
 
-def _quoted(argument: str) -> str:
-    """Keep a path as text. Hydra would refuse `été` or `a (1)`, and read `2024_01` as a number."""
-    key, _, value = argument.partition("=")
-    if key not in _PATHS or re.match(r"""['"]|null$|choice\(|.*\$\{|$""", value):
-        return argument
-    paths = [value] if os.path.lexists(value) else value.split(",")
-    return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
-
-
 def main() -> None:
+    process.prepare()
     gc.set_threshold(100_000)  # At the default of 700, importing spends a second collecting.
-    sys.argv[1:] = map(_quoted, sys.argv[1:])
+    sys.argv[1:] = map(overrides.as_text, sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then passes errors on rather than printing them.
     app = hydra.main("pkg://spkid_torch.conf", "config", version_base="1.3")(train)
     try:
@@ -104,6 +100,10 @@ def main() -> None:
         sys.exit(f"Error: {error.override}: cannot be parsed; write KEY=VALUE or \"KEY='VALUE'\"")
     except (SpkidError, OSError, HydraException, OmegaConfBaseException) as error:
         sys.exit(f"Error: {_one_line(error)}")
+    except ValueError as error:
+        if "No trials are completed" not in str(error):  # Optuna's words.
+            raise
+        sys.exit("Error: every trial failed, for the reasons above")
     except KeyboardInterrupt:
         sys.exit(130)
 

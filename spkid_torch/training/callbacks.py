@@ -38,25 +38,22 @@ class Recorder(L.Callback):
         share = module.share_of(step)
         due = step.ends_stage or now - self.saved_at >= self.checkpoint_seconds
         if share or due or now - self.read_at >= _LOG_SECONDS:
-            progress, seconds = module.progress, self._read(module, step)
+            progress = module.progress
+            self._read(module, step)
             if share and not module.borrowed:
                 path, key = share
-                Progress(key, model=progress.model, seconds=seconds, curve=progress.curve).save(
-                    path
-                )
+                Progress(key, model=progress.model, curve=progress.curve).save(path)
             if due:
                 progress.save(module.task.checkpoint)
                 self.saved_at = time.perf_counter()
             self.read_at = time.perf_counter()
 
-    def _read(self, module: RecipeModule, last: Step) -> dict[str, float]:
-        """Gives the seconds that the unread steps took, under their stage's name."""
+    def _read(self, module: RecipeModule, last: Step) -> None:
+        """Log the unread steps, and add their seconds to their stage's."""
         progress, stage = module.progress, module.task.stages[last.place]
         curves = [{name: float(value) for name, value in r.items()} for _, r in self.unread]
         name = stage.name if last.phase == FIT else REHEARSAL
         seconds = time.perf_counter() - self.read_at
-        if module.borrowed:
-            seconds += module.borrowed.seconds[name]  # So that methods compare fairly.
         frames = len(curves) * stage.frames_a_step(module.phases[last.phase].speech)
         progress.curve = dict(curves[-1])
         for (step, _), curve in zip(self.unread, curves, strict=True):
@@ -70,7 +67,6 @@ class Recorder(L.Callback):
                 logger.log_metrics(scalars, step.tick)
         progress.seconds[name] = progress.seconds.get(name, 0) + seconds
         self.unread.clear()
-        return {name: seconds}
 
 
 class StageBars(L.Callback):

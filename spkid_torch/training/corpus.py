@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from spkid_torch.data.extraction import Extractor
 from spkid_torch.data.splits import split_clips
 from spkid_torch.errors import CorpusError, require, some
 from spkid_torch.frames import Frames
+from spkid_torch.settings import build
 from spkid_torch.storage import Speaker
 
 log = logging.getLogger(__name__)
@@ -28,11 +28,10 @@ log = logging.getLogger(__name__)
 def listed_clips(config: Mapping[str, Any]) -> tuple[list[Clip], list[Clip]]:
     """The training and the test clips."""
     settings = dict(config["data"])
+    require("_target_" in settings, "data._target_ is needed")
     read = get_method(settings.pop("_target_"))
-    for name in settings:
-        require(name in signature(read).parameters, f"data.{name}: no such setting")
     require(config["split"].keys() == {"train", "test"}, "split: has only train and test")
-    return split_clips(read(**settings), **config["split"], seed=config["seed"])
+    return split_clips(build(read, settings, "data"), **config["split"], seed=config["seed"])
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,46 +21,31 @@ from spkid_torch.models.supervectors import NOBODY, Supervectors
 from spkid_torch.settings import build
 from spkid_torch.training import results
 from spkid_torch.training.corpus import Corpus, listed_clips
+from spkid_torch.training.options import Options, TrainerOptions
 from spkid_torch.training.plan import Progress
 
 log = logging.getLogger(__name__)
 
 _WORD_SECONDS = 0.03  # The shortest clip that holds a frame, for training on isolated words.
-
-
-@dataclass(frozen=True)
-class Options:
-    """The config's plain keys."""
-
-    seed: int
-    channel: int | None
-    backend: str
-    held_out: float
-    rehearse: bool
-    rooms: int
-    checkpoint_seconds: float
-    cache: str
-
-    def __post_init__(self) -> None:
-        require(self.seed >= 0, f"seed={self.seed}: must be 0 or more")
-        require(0 < self.held_out < 1, f"held_out={self.held_out}: must be between 0 and 1")
-        require(self.rooms >= 0, f"rooms={self.rooms}: must be 0 or more")
-        kernels.use(self.backend)
+_DECIDING = "model", "seed", "channel", "backend", "held_out", "rehearse", "rooms"
+"""What a result depends on, besides the features, the split and the background."""
 
 
 def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Train as the resolved config says, unless the folder holds that run. Gives its metrics."""
-    if (path := config["data"].get("path")) is not None:  # One name, wherever a run starts.
-        config = {**config, "data": {**config["data"], "path": str(as_path(path).absolute())}}
-    options = build(Options, {key: config[key] for key in Options.__annotations__}, "")
+    options = build(Options, config, "")
+    trainer_options = TrainerOptions.of(options.trainer)
+    config = {**config, "data": _with_absolute_path(options.data)}
     features = build(FeatureSettings, config["features"], "features")
     stages = stages_of(config["model"])
-    require(
-        not options.rooms or any(isinstance(stage, Background) for stage in stages),
-        f"rooms={options.rooms}: only model=supervector learns rooms",
-    )
-    start = background.for_training(config["background"], features, stages)
-    accelerator = config["trainer"]["accelerator"]
+    if not any(isinstance(stage, Background) for stage in stages):
+        require(not options.rooms, f"rooms={options.rooms}: only model=supervector learns rooms")
+        require(
+            options.background in ("auto", None),
+            f"background={options.background}: only model=supervector starts from one",
+        )
+    start = background.for_training(options.background, features, stages)
+    accelerator = trainer_options.accelerator
     device = chosen_device({"auto": None, "gpu": "cuda"}.get(accelerator, accelerator))
 
     began = time.perf_counter()
@@ -71,19 +56,16 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     seconds = {"features": time.perf_counter() - began}
 
     tested = [(str(clip), clip.speaker) for clip in corpus.testing]
-    settings = (
-        {**asdict(options), "checkpoint_seconds": None, "cache": None},
-        config["model"],
-        device.type,
-    )
+    settings = [config[key] for key in _DECIDING], device.type
     begun = start and storage.checksum("", start.model.state_dict())
     fingerprint = key_of(corpus.key, tested, settings, begun)
     if finished := results.finished(folder, fingerprint):
         log.info("Already finished: %s", folder)
         return finished
 
-    from spkid_torch.training.module import RecipeModule, Task  # Lightning is slow to import.
-    from spkid_torch.training.trainer import board, fit, trainer_for
+    from spkid_torch.training import board  # Lightning is slow to import.
+    from spkid_torch.training.module import RecipeModule, Task
+    from spkid_torch.training.trainer import fit, trainer_for
 
     kernels.resolved(options.backend, device)  # A card's first check is no stage's time.
     task = Task(
@@ -97,19 +79,27 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         fingerprint,
         folder / "checkpoint.pt",
     )
-    placed = {**config["trainer"], "accelerator": device.type}
-    trainer = trainer_for(placed, folder, options.checkpoint_seconds)
-    leads = trainer.node_rank == 0 and trainer.local_rank == 0
-    if earlier := Progress.load(task.checkpoint, fingerprint):
-        log.info("Resuming after step %d", earlier.done)
-    elif leads:
-        results.begin(folder, config)
-    fit(trainer, RecipeModule(task))
+    placed = asdict(replace(trainer_options, accelerator=device.type))
+    with board.logger_in(folder) as logger:
+        trainer = trainer_for(placed, logger, options.checkpoint_seconds)
+        leads = trainer.node_rank == 0 and trainer.local_rank == 0
+        if earlier := Progress.load(task.checkpoint, fingerprint):
+            log.info("Resuming after step %d", earlier.done)
+        elif leads:
+            results.begin(folder, config)
+        fit(trainer, RecipeModule(task))
     if not leads:
         return {}
     progress = Progress.load(task.checkpoint, fingerprint)
-    if progress is None or progress.model is None:
-        raise SpkidError(f"{folder}: another run is writing there; give each its own folder")
+    if progress is None or progress.model is None or not progress.complete:
+        raise SpkidError(
+            f"{folder}: training stopped before its last step, or another run is writing there;"
+            " run the command again, in a folder of its own"
+        )
+    require(
+        all(tensor.isfinite().all() for tensor in progress.model.state_dict().values()),
+        "training diverged to numbers that are not finite; try settings nearer the defaults",
+    )
 
     choices = {name: round(float(value), 6) for name, value in progress.choices.items()}
     model = progress.model.to(device)
@@ -126,15 +116,27 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         "validation_accuracy": progress.validation_accuracy if options.rehearse else None,
         "choices": choices,
         "seconds": seconds | progress.seconds,
+        "cached_steps": progress.cached_steps,
         "device": device_name(device),
         "backend": progress.backends,
         "ranks": trainer.world_size,
         "fingerprint": fingerprint,
     }
     with kernels.use(options.backend):
-        metrics = results.finish(folder, config, corpus, stored, facts, board(folder))
+        metrics = results.finish(folder, config, corpus, stored, facts)
     task.checkpoint.unlink()
     return metrics
+
+
+def _with_absolute_path(data: dict[str, Any]) -> dict[str, Any]:
+    """One name for a corpus, wherever a run starts."""
+    for key in "path", "store":  # The number 7 may have been written 007.
+        value = data.get(key)
+        require(
+            isinstance(value, str | None), f"data.{key}={value}: must be text; put it in quotes"
+        )
+    path = data.get("path")
+    return data if path is None else {**data, "path": str(as_path(path).absolute())}
 
 
 def _stored(

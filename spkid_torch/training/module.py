@@ -90,6 +90,8 @@ class RecipeModule(L.LightningModule):
         if (backend := self._backend()) not in progress.backends:
             progress.backends.append(backend)
         progress.model, progress.done = training.model, position + 1
+        progress.complete = progress.done == len(self.plan)
+        progress.cached_steps += self.borrowed is not None
         progress.memory = {} if step.ends_stage else training.memory
         return report
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spkid_torch.algorithms.stage import Stage, Training
-from spkid_torch.files import atomic
+from spkid_torch.data import checked
 from spkid_torch.models import KINDS, SpeakerModel
 
 REHEARSAL, FIT = "rehearsal", "fit"
@@ -43,6 +43,10 @@ class Progress:
 
     fingerprint: str
     done: int = 0
+    complete: bool = False
+    """Whether every step of the plan is done."""
+    cached_steps: int = 0
+    """Those taken from an earlier job, whose time is in that job's `seconds` only."""
     model: SpeakerModel | None = None
     choices: dict[str, Tensor] = field(default_factory=dict)
     memory: dict[str, Tensor] = field(default_factory=dict)
@@ -57,15 +61,15 @@ class Progress:
         model = self.model and (self.model.kind, dict(self.model.state_dict()))
         encoded = io.BytesIO()  # torch's own writer hides the error of a full disk.
         torch.save({**vars(self), "model": model}, encoded)
-        with atomic(path) as file:
-            file.write(encoded.getbuffer())
+        with checked.writing(path) as write:
+            write(encoded.getbuffer())
 
     @classmethod
     def load(cls, path: Path, fingerprint: str) -> Self | None:
         """What was saved for the same code, speech and settings, if anything."""
-        if not path.exists():
+        if (saved := checked.read(path)) is None:
             return None
-        values: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        values: dict[str, Any] = torch.load(io.BytesIO(saved), "cpu", weights_only=True)
         if values["fingerprint"] != fingerprint:
             return None
         if values["model"]:

@@ -1,26 +1,22 @@
 """The files of a run's folder. `metrics.json` is written last, and so marks a finished run."""
 
-import json
 import platform
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from omegaconf import OmegaConf
 
 from spkid_torch import kernels, storage
-from spkid_torch.errors import SpkidError
+from spkid_torch.errors import ModelFileError, SpkidError
 from spkid_torch.evaluation.metrics import ranks, wilson_interval
-from spkid_torch.evaluation.runs import METRICS, PREDICTIONS, Prediction, confusions
+from spkid_torch.evaluation.runs import METRICS, PREDICTIONS, Prediction, read_run
 from spkid_torch.files import atomic, write_csv, write_json
 from spkid_torch.training.corpus import Corpus
-
-if TYPE_CHECKING:
-    from lightning.pytorch.loggers import TensorBoardLogger
 
 MODEL = "model.safetensors"
 
@@ -29,15 +25,23 @@ _CLIPS_AT_ONCE = 1024
 
 
 def finished(folder: Path, fingerprint: str) -> dict[str, Any] | None:
-    """The metrics of this very run, if the folder has them."""
-    if not ((folder / METRICS).exists() and (folder / MODEL).exists()):
-        return None
-    metrics: dict[str, Any] = json.loads((folder / METRICS).read_bytes())
-    return metrics if metrics.get("fingerprint") == fingerprint else None
+    """The metrics of this very run, if the folder has all its results."""
+    run = read_run(folder)
+    if run and run.metrics.get("fingerprint") == fingerprint and _earlier(folder / MODEL):
+        return run.metrics
+    return None
+
+
+def _earlier(model: Path) -> storage.Stored | None:
+    """A damaged model is not replaced unasked, since speakers may have been enrolled into it."""
+    try:
+        return storage.load(model) if model.exists() else None
+    except ModelFileError as error:
+        raise ModelFileError(f"{error}, or delete it to train it again") from error
 
 
 def _refuse_to_lose(model: Path) -> None:
-    if model.exists() and not storage.load(model).from_run:
+    if (earlier := _earlier(model)) and not earlier.from_run:
         raise SpkidError(
             f"{model}: was enrolled into or changed, and this run would replace it;"
             " move it, or give another hydra.run.dir"
@@ -59,9 +63,10 @@ def finish(
     corpus: Corpus,
     stored: storage.Stored,
     facts: dict[str, Any],
-    board: "TensorBoardLogger",
 ) -> dict[str, Any]:
     """Save the model, test it and report."""
+    from spkid_torch.training import board  # Lightning is slow to import.
+
     _refuse_to_lose(folder / MODEL)
     storage.save(replace(stored, from_run=True), folder / MODEL)
     began = time.perf_counter()
@@ -88,7 +93,7 @@ def finish(
         "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
         "settings": {group: config[group] for group in ("model", "features", "data", "split")},
     }
-    _publish(board, metrics, predictions)
+    board.publish(folder, metrics, predictions)
     write_json(folder / METRICS, metrics)
     return metrics
 
@@ -111,29 +116,3 @@ def predict(corpus: Corpus, stored: storage.Stored) -> list[Prediction]:
         Prediction(str(clip), clip.speaker, names[best], round(score, 5), rank)
         for clip, (score, best, rank) in zip(corpus.testing, rows, strict=True)
     ]
-
-
-def _publish(
-    board: "TensorBoardLogger", metrics: Mapping[str, Any], predictions: list[Prediction]
-) -> None:
-    """Every run gives the same columns, since the HParams tab takes them from just one."""
-    model = metrics["settings"]["model"]
-    columns = {
-        "method": model["name"],
-        "S": model.get("size", 0),
-        "D": metrics["settings"]["features"]["dim"],
-        "alpha": float(model.get("alpha", 0)),
-        "eta": float(model.get("eta", 0)),
-        "seed": metrics["seed"],
-        "speech": "synthetic" if metrics["synthetic"] else "real",
-    }
-    final = {"final/accuracy": "accuracy", "final/validation_accuracy": "validation_accuracy"}
-    board.log_hyperparams(
-        columns, {k: metrics[v] for k, v in final.items() if metrics[v] is not None}
-    )
-    if predictions:
-        from spkid_torch.evaluation import plots  # matplotlib is slow to import.
-
-        image = plots.pixels(plots.confusion(confusions(predictions), metrics["synthetic"]))
-        board.experiment.add_image("final/confusion", image, 0, dataformats="HWC")
-    board.experiment.close()

@@ -1,20 +1,20 @@
-"""Setting up Lightning's trainer and TensorBoard."""
+"""Setting up Lightning's trainer."""
 
 import atexit
 import logging
 import multiprocessing
+import os
 import re
 import signal
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import lightning as L
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -54,11 +54,9 @@ def _leave_the_group() -> None:
         torch.distributed.destroy_process_group()
 
 
-def board(folder: Path) -> TensorBoardLogger:
-    return TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
-
-
-def trainer_for(settings: Mapping[str, Any], folder: Path, checkpoint_seconds: float) -> L.Trainer:
+def trainer_for(
+    settings: Mapping[str, Any], logger: Logger, checkpoint_seconds: float
+) -> L.Trainer:
     """`settings` is the `trainer` config."""
     options = dict(settings)
     bars = [StageBars()] if options.pop("enable_progress_bar") else []
@@ -73,7 +71,7 @@ def trainer_for(settings: Mapping[str, Any], folder: Path, checkpoint_seconds: f
     try:
         trainer = L.Trainer(
             strategy=strategy,
-            logger=board(folder),
+            logger=logger,
             callbacks=[Recorder(checkpoint_seconds), *bars],
             max_epochs=1,
             log_every_n_steps=1,
@@ -81,7 +79,7 @@ def trainer_for(settings: Mapping[str, Any], folder: Path, checkpoint_seconds: f
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
-            default_root_dir=folder,
+            default_root_dir=os.devnull,  # Under Slurm it would load any hpc_ckpt_N.ckpt here.
             **options,
         )
     except (MisconfigurationException, ValueError, TypeError) as error:

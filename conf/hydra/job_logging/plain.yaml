@@ -9,6 +9,7 @@ handlers:
     class: logging.FileHandler
     formatter: dated
     encoding: utf-8
+    errors: backslashreplace
     filename: ${hydra.runtime.output_dir}/train.log
 root: {level: WARNING, handlers: [console, file]}
 loggers:

@@ -1,0 +1,65 @@
+"""The top level of the config and its `trainer` group, checked before any work begins."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from spkid_torch import kernels
+from spkid_torch.errors import require
+from spkid_torch.settings import build
+
+_MOST_DEVICES, _MOST_NODES = 64, 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    """Every key that the config may have."""
+
+    data: dict
+    split: dict
+    features: dict
+    model: dict
+    trainer: dict
+    seed: int
+    channel: int | None
+    backend: str
+    held_out: float
+    rehearse: bool
+    background: str | None
+    rooms: int
+    checkpoint_seconds: float
+    cache: str
+
+    def __post_init__(self) -> None:
+        require(0 < self.held_out < 1, f"held_out={self.held_out}: must be between 0 and 1")
+        for name in "channel", "rooms", "checkpoint_seconds":
+            value = getattr(self, name)
+            require((value or 0) >= 0, f"{name}={value}: must be 0 or more")
+        kernels.use(self.backend)
+
+
+@dataclass(frozen=True)
+class TrainerOptions:
+    """The arguments of Lightning's `Trainer` that leave a recipe's steps as they are."""
+
+    accelerator: str
+    devices: int | str | list[int]
+    num_nodes: int
+    enable_progress_bar: bool
+
+    def __post_init__(self) -> None:
+        few = not isinstance(self.devices, int) or self.devices <= _MOST_DEVICES
+        require(few, f"trainer.devices={self.devices}: must be at most {_MOST_DEVICES}")
+        few = self.num_nodes <= _MOST_NODES
+        require(few, f"trainer.num_nodes={self.num_nodes}: must be at most {_MOST_NODES}")
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        for name in values:
+            require(
+                name in known,
+                f"trainer.{name}: cannot be set, since a model is saved only when every step of its"
+                f" recipe has run as planned; trainer has {', '.join(known)}",
+            )
+        return build(cls, values, "trainer")
