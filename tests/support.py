@@ -1,9 +1,15 @@
 """Ways to train, and random speech, that many tests use."""
 
+import gc
+import io
+import logging
 import os
+import signal
 import subprocess
 import sys
+from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -11,10 +17,10 @@ from click.testing import CliRunner
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
-from spkid_torch import cli
+from spkid_torch import cli, storage
 from spkid_torch.algorithms.labelled import Labelled
 from spkid_torch.frames import Frames
-from spkid_torch.training import job
+from spkid_torch.training import app, job
 
 ROOT = Path(__file__).parents[1]
 RECIPES = sorted(path.stem for path in (ROOT / "conf/model").glob("*.yaml"))
@@ -35,6 +41,41 @@ def train(folder, *overrides):
     """
     small = [] if any(each.startswith("data") for each in overrides) else SMALL
     return job.run(configured(*small, "trainer.accelerator=cpu", *overrides), folder)
+
+
+def spkid_train(cwd, *arguments):
+    """The whole `spkid-train` command in this process, whose state is then put back."""
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", e) for e in ("strict", "backslashreplace"))
+    with ExitStack() as stack:
+        for context in chdir(cwd), redirect_stdout(out), redirect_stderr(err):
+            stack.enter_context(context)
+        stack.enter_context(mock.patch.dict(os.environ))
+        stack.enter_context(mock.patch("sys.argv", ["spkid-train", *map(str, arguments)]))
+        stack.enter_context(mock.patch.object(logging.root, "handlers", []))
+        for logger in logging.root, logging.getLogger("spkid_torch"):
+            stack.callback(logger.setLevel, logger.level)
+        stack.callback(os.umask, os.umask(0o022))
+        stack.callback(gc.unfreeze)
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        if hasattr(signal, "SIGUSR1"):
+            stack.callback(signal.signal, signal.SIGUSR1, signal.getsignal(signal.SIGUSR1))
+        try:
+            status = app.main() or 0
+        except SystemExit as stop:
+            status = stop.code
+        if isinstance(status, str):
+            print(status, file=err)
+            status = 1
+        for handler in logging.root.handlers:
+            handler.close()
+    texts = (stream.detach().getvalue().decode() for stream in (out, err))
+    return subprocess.CompletedProcess(arguments, status, *texts)
+
+
+def tensors(folder):
+    """The numbers of a run's model."""
+    model = storage.load(folder / "model.safetensors").model
+    return {name: tensor.tolist() for name, tensor in model.state_dict().items()}
 
 
 def spkid(*arguments):

@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 import shutil
 
@@ -8,6 +9,7 @@ from support import spkid, train
 
 from spkid_torch.evaluation.runs import read_runs
 from spkid_torch.evaluation.sweep import Sweep
+from spkid_torch.files import write_csv
 
 NAMES = ["=1+1", "<script>alert(1)</script>", "$\\frac$", "007", "7", "NA", "李"]
 
@@ -61,6 +63,55 @@ def test_for_one_run_each_the_paired_test_is_mcnemars(folder, tmp_path):
     assert row[3:] == [wins, losses, pytest.approx(binomtest(wins, wins + losses).pvalue, rel=0.05)]
     assert ("cannot tell" in sweep.verdict()) == (row[-1] >= 0.05)
     assert better.method in sweep.verdict()
+
+
+def invent(root, like, method, right, **changes):
+    """A run like another, which names these of 40 clips rightly."""
+    metrics = json.loads((like / "metrics.json").read_text())
+    metrics["settings"]["model"]["name"] = method
+    for key, value in changes.items():
+        group, name = key.split("_")
+        metrics["settings"][group][name] = value
+    metrics["counts"] |= {"test_clips": 40, "correct": len(right)}
+    place = root / str(len(list(root.iterdir())))
+    rows = [(clip, "a", *(("a", 0, 1) if clip in right else ("b", 0, 2))) for clip in range(40)]
+    write_csv(place / "predictions.csv", ["path", "speaker", "predicted", "score", "rank"], rows)
+    (place / "metrics.json").write_text(json.dumps(metrics | {"accuracy": len(right) / 40}))
+
+
+@pytest.mark.parametrize("setting", ["model_size", "split_train"])
+def test_methods_are_ranked_and_tested_on_the_runs_that_they_share(folder, tmp_path, setting):
+    invent(tmp_path, folder / "vq", "gvq", range(20), **{setting: 2})
+    invent(tmp_path, folder / "vq", "hwd_gvq", range(1, 30), **{setting: 2})
+    for value in 4, 8, 16:
+        invent(tmp_path, folder / "vq", "gvq", range(40), **{setting: value})
+    printed = spkid("report", tmp_path).stdout
+    assert "hwd_gvq is more accurate than each other method" in printed
+    rows = [line.split() for line in printed.splitlines()]
+    assert ["hwd_gvq", "gvq", "45.0", "10", "1", "0.012"] in rows
+    assert ["gvq", "1", "50.0"] in [row[:3] for row in rows]
+
+
+def test_a_pair_is_matched_though_a_third_method_shares_no_run(folder, tmp_path):
+    runs = [("gvq", 2, 20), ("gvq", 4, 40), ("gvq", 8, 40), ("hwd_gvq", 2, 30), ("gmm", 64, 10)]
+    for method, size, right in runs:
+        invent(tmp_path, folder / "vq", method, range(right), model_size=size)
+    assert Sweep(read_runs(tmp_path)[0]).verdict().startswith("hwd_gvq is more accurate")
+
+
+def test_methods_that_beat_each_other_in_a_circle_have_no_winner(folder, tmp_path):
+    for size, (winner, loser) in enumerate(["ab", "bc", "ca"]):
+        invent(tmp_path, folder / "vq", winner, range(40), model_size=size)
+        invent(tmp_path, folder / "vq", loser, range(20), model_size=size)
+    assert Sweep(read_runs(tmp_path)[0]).verdict().startswith("No method is best")
+
+
+def test_a_run_whose_predictions_are_cut_short_is_left_out(folder, tmp_path):
+    for name in "vq", "a0.2":
+        shutil.copytree(folder / name, tmp_path / name)
+    cut = tmp_path / "vq/predictions.csv"
+    cut.write_bytes(b"".join(cut.read_bytes().splitlines(keepends=True)[:5]))
+    assert read_runs(tmp_path)[1] == [tmp_path / "vq"]
 
 
 def test_corpora_are_never_pooled(folder, trained, tmp_path):

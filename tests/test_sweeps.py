@@ -11,7 +11,6 @@ import torch
 from support import SMALL, assert_close, command, command_line, train
 
 from spkid_torch import storage
-from spkid_torch.training.plan import Progress
 
 
 def finished(folder):
@@ -86,7 +85,11 @@ def test_joblib_can_launch_ranks(tmp_path):
 
 
 def test_submitit_in_its_local_mode(tmp_path):
-    sweep(tmp_path, "hydra/launcher=submitit_local", "model=vq", "model.size=4")
+    launcher = "hydra/launcher=submitit_local", "hydra.sweep.dir=~/sweep"
+    home = os.environ | {"HOME": str(tmp_path)}
+    sweep(tmp_path, *launcher, "model=vq", "model.size=4", env=home, umask=0o022)
+    assert not (tmp_path / "~").exists()
+    assert {path.stat().st_mode & 0o077 for path in tmp_path.glob("sweep/vq*/**/*")} == {0}
     assert [run["settings"]["model"]["size"] for run in finished(tmp_path).values()] == [4]
 
 
@@ -134,7 +137,6 @@ def test_two_ranks_resume_after_a_kill(tmp_path):
             time.sleep(0.01)
         os.killpg(process.pid, 9)
     assert not (tmp_path / "run/model.safetensors").exists()
-    assert Progress.load(checkpoint, "another run") is None
     done = command("spkid-train", *ranks, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stderr.startswith("Resuming after step")

@@ -10,26 +10,20 @@ import time
 import pytest
 import soundfile
 import yaml
-from support import RECIPES, train
+from support import RECIPES, tensors, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
-from spkid_torch import Identifier, SpkidError, storage
+from spkid_torch import Identifier, SpkidError
 from spkid_torch.algorithms.hwd import HWD
 from spkid_torch.algorithms.lbg import LBG
 from spkid_torch.data import recall
+from spkid_torch.data.corpora import synthetic
 from spkid_torch.data.extraction import Extractor
 from spkid_torch.files import read_csv
 from spkid_torch.training.module import RecipeModule
 
 QUICK_GVQ = "model.batch=512"
-
-
-def tensors(folder):
-    return {
-        k: v.tolist()
-        for k, v in storage.load(folder / "model.safetensors").model.state_dict().items()
-    }
 
 
 def manifest(path, rows):
@@ -38,21 +32,27 @@ def manifest(path, rows):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_a_run_fills_its_folder_and_its_model_agrees(trained, recipe):
+def test_a_run_fills_its_folder_and_its_model_agrees(trained, cache, recipe):
     folder = trained(recipe).parent
     metrics, rows = (
         json.loads((folder / "metrics.json").read_text()),
         read_csv(folder / "predictions.csv"),
     )
-    assert metrics["accuracy"] == sum(row[1] == row[2] for row in rows) / 4 >= 0.5
+    assert metrics["accuracy"] == sum(row[1] == row[2] for row in rows) / 4
     assert metrics["accuracy_interval"][0] < metrics["accuracy"] <= metrics["accuracy_interval"][1]
     assert metrics["synthetic"]
     config = yaml.safe_load((folder / "config.yaml").read_text())
     assert set(config["model"]["stages"]) < metrics["seconds"].keys()
     assert not (folder / "checkpoint.pt").exists()
-    matches = Identifier.load(folder / "model.safetensors").identify([row[0] for row in rows])
+    identifier = Identifier.load(folder / "model.safetensors")
+    matches = identifier.identify([row[0] for row in rows])
     assert [m.candidates[0].speaker for m in matches] == [row[2] for row in rows]
     assert [m.score for m in matches] == pytest.approx([float(row[3]) for row in rows], rel=1e-3)
+    unheard = [c for c in synthetic.read(cache / "synthetic", 4, 22) if int(c.path.stem) >= 6]
+    matches = identifier.identify([clip.path for clip in unheard])
+    right = sum(m.candidates[0].speaker == c.speaker for m, c in zip(matches, unheard, strict=True))
+    # Of 64. Chance gets 16, and 28 once in a thousand. The literal MMD is poor with four speakers.
+    assert right >= (28 if recipe == "gmm_mmd_paper" else 52)
 
 
 @pytest.mark.parametrize(
@@ -100,10 +100,16 @@ def test_test_clips_steer_nothing(tmp_path, voices):
 
 @pytest.mark.parametrize("recipe", ["pndm_gvq", "gmm_mmd", "supervector"])
 def test_training_on_each_device(tmp_path, recipe, device):
-    metrics = train(tmp_path, f"model={recipe}", f"trainer.accelerator={device.type}")
+    metrics = train(
+        tmp_path,
+        f"model={recipe}",
+        f"trainer.accelerator={device.type}",
+        "data.speakers=12",
+        "data.clips=6",
+    )
     assert (metrics["device"] == "cpu") == (device.type == "cpu")
     assert metrics["backend"] == {"cpu": "numba", "cuda": "triton"}[device.type]
-    assert metrics["validation_accuracy"] >= 0.5
+    assert metrics["validation_accuracy"] >= 0.6  # 8 of 12, where chance gets 1.
 
 
 def test_a_new_background_learns_rooms_and_hands_them_on(tmp_path):

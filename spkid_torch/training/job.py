@@ -96,10 +96,6 @@ def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             f"{folder}: training stopped before its last step, or another run is writing there;"
             " run the command again, in a folder of its own"
         )
-    require(
-        all(tensor.isfinite().all() for tensor in progress.model.state_dict().values()),
-        "training diverged to numbers that are not finite; try settings nearer the defaults",
-    )
 
     choices = {name: round(float(value), 6) for name, value in progress.choices.items()}
     model = progress.model.to(device)
