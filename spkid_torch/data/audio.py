@@ -1,6 +1,5 @@
 """From a file or a waveform to one channel at the wanted sample rate."""
 
-import io
 import os
 import stat
 import sys
@@ -104,7 +103,7 @@ def _as_file(source: Source) -> BinaryIO:
     if isinstance(source, Encoded):
         if not source.content:
             raise UnusableError("is empty; give the whole of an audio file")
-        return io.BytesIO(source.content)
+        return source.open()
     if not isinstance(source, str | os.PathLike | Clip):
         raise UnusableError("has no sample rate; give a path, or (waveform, rate in hertz)")
     path = as_path(source.path if isinstance(source, Clip) else source)

@@ -1,5 +1,6 @@
 """Audio files that come without a path: as bytes, as an open file, or on standard input."""
 
+import io
 import re
 import sys
 from dataclasses import dataclass, field
@@ -30,6 +31,17 @@ class Encoded:
 
     def has_header(self) -> bool:
         return _HEADER.match(self.content) is not None
+
+    def open(self) -> io.BytesIO:
+        return _InMemory(self.content)
+
+
+class _InMemory(io.BytesIO):
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Stay put where a header points nowhere, as a file does. soundfile prints any error."""
+        before = self.tell()
+        target = super().seek(0, whence) + offset
+        return super().seek(target if 0 <= target <= sys.maxsize else before)
 
 
 def is_file_or_bytes(given: Any) -> bool:

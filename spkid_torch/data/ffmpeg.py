@@ -111,8 +111,8 @@ def _runs(
     """Yield each frame with the position at which the sound last began after a gap."""
     origin = _origin(container, track)
     seeks = start > 0 and container.format.name in _SEEKABLE
-    if seeks:
-        container.seek(round((origin + start) * av.time_base))
+    if seeks:  # Early is harmless, so a codec's delay is left out.
+        container.seek(round((int(origin) + start) * av.time_base))
     begun, expected = 0, -math.inf if seeks else 0
     for frame in _frames(container, track):
         stamped = round(((frame.time or 0) - origin) * rate)

@@ -71,6 +71,8 @@ def test_paths_may_be_absolute_or_spelt_as_on_macos(tmp_path, read):
         ("path,speaker,split\na.wav,ann,dev\n", "line 2: the split is 'dev'"),
         ("path,speaker,start\na.wav,ann,nan\n", "'nan' is not a time"),
         ("path,speaker,start\na.wav,ann,-1\n", "'-1' is not a time"),
+        ('path,speaker,start\na.wav,ann,"1,300.5"\n', "'1,300.5' is not a time"),
+        ("path,speaker\na.wav,\x1b[32mann\n", "line 2: .* has a control code"),
         ("path,speaker,start,end\na.wav,ann,2,1\n", "not after the start"),
         ('path,speaker,start\na.wav,ann,"1,234"\n', "fraction or thousands"),
         ("path;speaker;start;end\na.wav;ann;0,5;1.234\n", "fraction or thousands"),

@@ -75,6 +75,14 @@ def test_a_file_without_a_path(tmp_path, writer):
         digests(content[: len(content) // 2])
 
 
+def test_a_header_that_points_outside_the_bytes(tmp_path, capfd):
+    sndfile("W64")(path := tmp_path / "a", VOICE)
+    content = bytearray(path.read_bytes())
+    content[96:104] = (2**63 - 1).to_bytes(8, "little")  # The length that a streaming writer gives.
+    assert digests(content) == [DIGEST]
+    assert capfd.readouterr() == ("", "")
+
+
 @pytest.mark.parametrize("given", ["-", ["-"]])
 def test_standard_input_is_read_once_and_can_be_used_again(tmp_path, monkeypatch, given):
     sndfile("FLAC")(path := tmp_path / "a", VOICE[:8000])

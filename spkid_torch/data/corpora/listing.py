@@ -16,6 +16,7 @@ Location = str | os.PathLike[str]
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 _NOT_UTF8 = re.compile(r"[\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SAVE = "save it as UTF-8 (in a spreadsheet, as CSV UTF-8)"
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
 
@@ -69,11 +70,13 @@ def as_name(text: str) -> str:
 
 
 def as_speaker(text: str, where: object, remedy: str = _SAVE) -> str:
-    """A name that a model file can hold."""
+    """A name that a model file can hold and a terminal can show."""
     if _NOT_UTF8.search(text):
         message = f"{where}: the speaker's name, {text}, is not UTF-8; {remedy}"
         raise CorpusError(_NOT_UTF8.sub("?", message))
-    return as_name(text)
+    if _CONTROL.search(name := as_name(text)):
+        raise CorpusError(f"{where}: the speaker's name, {name!r}, has a control code; remove it")
+    return name
 
 
 def check_encoding(path: Path, text: str, where: str) -> None:

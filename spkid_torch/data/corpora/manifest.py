@@ -102,7 +102,8 @@ def _use_decimal_points(rows: dict[str, Row], delimiter: str) -> None:
             raise CorpusError(
                 f"{where}: {row[key]} may be a fraction or thousands; write times as 1234.5"
             )
-        row[key] = row[key].replace(",", ".")
+        if "." not in row[key]:
+            row[key] = row[key].replace(",", ".")
 
 
 def _clip(folder: Path, row: Row, where: str) -> Clip:
