@@ -62,8 +62,8 @@ class Verdict:
 class Identifier:
     """Names, verifies and enrols speakers. `load` or `create` makes one.
 
-    Audio is a path, a folder, `(waveform, sample_rate)` or a list of those. `false_accept` is the
-    share of strangers to accept, where it is not the model's own.
+    Audio is a path, a folder, a file's bytes, `(waveform, sample_rate)` or a list of those.
+    `false_accept` is the share of strangers to accept, where it is not the model's own.
 
     Threads may share one. Each call works on the model as it was when the call began, and calls
     that change it take turns.

@@ -1,11 +1,12 @@
 import filecmp
 import json
+import os
 import shutil
 import subprocess
 import sys
 
 import pytest
-from support import assert_close, spkid, train
+from support import assert_close, command_line, spkid, train
 
 from spkid_torch import Identifier
 from spkid_torch.files import read_csv
@@ -112,6 +113,16 @@ def test_no_two_files_or_speakers_print_alike(tmp_path, voices, monkeypatch):
     told = {(line.split()[1], line.split()[7]) for line in lines}
     assert told == {("a_1", "Ann_Lee_2"), ("b_1", "Ann_Lee"), ("b_1_2", "unknown_2")}
     assert ": unknown (enrolled)  (" in spkid("identify", "model.safetensors", files[2]).stdout
+
+
+def test_standard_input_and_a_latin_1_folder(home, tmp_path):
+    model, clip = tmp_path / os.fsdecode(b"caf\xe9/m.safetensors"), home / "later/person 1/007.wav"
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8:strict"}
+    for arguments in ["enroll", model, "--name", "Ada", "-"], ["identify", model, "-"]:
+        line = command_line("spkid", *arguments)
+        done = subprocess.run(line, input=clip.read_bytes(), capture_output=True, env=environment)
+        assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(b"-: Ada")
 
 
 def test_evaluate_names_and_writes_its_scores(home, team, tmp_path):

@@ -1,5 +1,7 @@
 """The `spkid` commands: parse, call, print. Each imports torch only once it runs."""
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -11,6 +13,8 @@ from spkid_torch.errors import SpkidError, explained
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # For paths that are not UTF-8.
         try:
             with explained():
                 return super().invoke(ctx)

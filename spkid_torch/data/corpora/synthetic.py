@@ -8,14 +8,15 @@ import numpy as np
 import soundfile
 from numpy.lib.stride_tricks import sliding_window_view
 
-from spkid_torch import files
+from spkid_torch.data import checked
 from spkid_torch.data.clips import Clip, as_path
 from spkid_torch.data.corpora import listing
 from spkid_torch.errors import require
 
 SAMPLE_RATE = 16000
 
-_VERSION = 3  # Part of the folder's name: raise it whenever the voices change.
+_VERSION = 4  # Part of the folder's name: raise it whenever the voices change.
+_MOST_HOURS = 200
 _HOP = 256
 _HERTZ = np.fft.rfftfreq(2 * _HOP, 1 / SAMPLE_RATE)
 _WINDOW = np.sin(np.pi * (np.arange(2 * _HOP) + 0.5) / (2 * _HOP)).astype(np.float32)
@@ -57,6 +58,10 @@ def read(
         isinstance(seconds, int | float) and 0.25 <= seconds <= 600,
         f"data.seconds={seconds} is impossible; give 0.25 to 600",
     )
+    require(
+        speakers * clips * seconds <= _MOST_HOURS * 3600,
+        f"data.speakers={speakers}: that is over {_MOST_HOURS} hours of speech; ask for less",
+    )
     # A clip does not depend on the counts, so corpora of any size share their files.
     folder = as_path(store) / f"v{_VERSION}-seed{seed}-{seconds:g}s"
     corpus = []
@@ -64,7 +69,7 @@ def read(
         name = f"synthetic-{speaker:03}"
         for clip in range(clips):
             file = folder / name / f"{clip:03}.wav"
-            if not file.exists():
+            if checked.read(file) is None:
                 _write(file, waveform(speaker, clip, seconds, seed))
             corpus.append(Clip(file, name))
     return corpus
@@ -133,5 +138,5 @@ def _filter(source: np.ndarray, envelopes: np.ndarray) -> np.ndarray:
 def _write(path: Path, samples: np.ndarray) -> None:
     encoded = io.BytesIO()  # soundfile's callbacks would swallow the error of a full disk.
     soundfile.write(encoded, samples, SAMPLE_RATE, "PCM_16", format="WAV")
-    with files.atomic(path) as file:
-        file.write(encoded.getbuffer())
+    with checked.writing(path) as write:  # Readers of WAV pass over the checksum at its end.
+        write(encoded.getbuffer())
