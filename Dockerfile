@@ -15,6 +15,7 @@ RUN python -m venv venv
 FROM base AS package
 COPY --chown=1000 pyproject.toml README.md LICENSE source/
 COPY --chown=1000 conf source/conf
+COPY --chown=1000 hydra_plugins source/hydra_plugins
 COPY --chown=1000 spkid_torch source/spkid_torch
 RUN pip wheel --no-deps --wheel-dir wheel ./source
 

@@ -4,6 +4,8 @@ defaults:
   - features: fan_rosca
   - model: pndm_gvq
   - trainer: default
+  - logger: tensorboard
+  - callbacks: none
   - experiment: null
   - override hydra/job_logging: plain
   - override hydra/help: spkid
@@ -14,12 +16,14 @@ split:
   train: null
   test: null
 
+logger: {}
+callbacks: {}
+
 seed: 0
 channel: null  # Use one channel, counted from 0. null mixes them.
 held_out: 0.2  # The share of the training clips that validates.
-rehearse: true  # First train without those, for a validation accuracy. false halves the time.
+validate: true  # First train without those, for a validation accuracy. false halves the time.
 background: auto  # For model=supervector: a model file, null, or auto for the shipped one.
-rooms: 0  # Directions of echo and noise to learn, for a background that others will enrol on.
 backend: fastest  # Or torch, numba, triton.
 checkpoint_seconds: 30
 cache: ${oc.env:SPKID_CACHE,'~/.cache/spkid_torch'}
@@ -28,6 +32,8 @@ hydra:
   callbacks:
     expand_home:
       _target_: spkid_torch.training.overrides.ExpandHome
+    method_sweeper:
+      _target_: spkid_torch.training.sweeper.UseMethodSweeper
   job:
     name: train
   run:

@@ -14,7 +14,7 @@ import soundfile
 from experiments.open_set import tested, trained
 from experiments.timing import print_table, timed
 from spkid_torch import Identifier, kernels
-from spkid_torch.data.corpora import manifest
+from spkid_torch.corpora import manifest
 
 BIN = Path(sys.executable).parent
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from experiments.timing import print_table
 from spkid_torch import Identifier
-from spkid_torch.data.clips import Clip
-from spkid_torch.data.corpora import manifest
+from spkid_torch.audio.clips import Clip
+from spkid_torch.corpora import manifest
 
 TRIALS, ROSTER = 18, 5
 CASES = "one voice", "3 clips and 4 of another", "another's added", "their own added"

@@ -17,9 +17,10 @@ from torch import Tensor
 from experiments.rooms import ROOMS
 from experiments.timing import print_table
 from spkid_torch import Identifier
-from spkid_torch.data.clips import Clip
-from spkid_torch.data.corpora import manifest
-from spkid_torch.models import SpeakerModel, Supervectors
+from spkid_torch.audio.clips import Clip
+from spkid_torch.calibration import Parametric
+from spkid_torch.corpora import manifest
+from spkid_torch.models.base import SpeakerModel
 
 LISTS = "libri-cross", "libri-3-7", "libri-8-2", "an4-3-7", "an4-8-2"
 COUNTS = 1, 2, 5, 20, 118
@@ -28,7 +29,7 @@ ROSTERS, DRAWS = 60, 20
 
 def trained(path: Path, recipe: str) -> Identifier:
     folder = Path("outputs/open_set") / f"{path.stem}-{recipe}"
-    settings = f"data.path='{path}'", f"model={recipe}", "rehearse=false", f"hydra.run.dir={folder}"
+    settings = f"data.path='{path}'", f"model={recipe}", "validate=false", f"hydra.run.dir={folder}"
     command = [Path(sys.executable).with_name("spkid-train"), "data=manifest", *settings]
     subprocess.run(command, check=True, capture_output=True)
     return Identifier.load(folder / "model.safetensors", "cpu")
@@ -69,14 +70,13 @@ def owners_of(identifier: Identifier, clips: list[Clip]) -> Tensor:
 
 def accepted(model: SpeakerModel, scores: Tensor, owners: Tensor | None, count: int) -> float:
     """The mean over random rosters. Clips whose `owners` are on a roster are not its strangers."""
-    assert isinstance(model, Supervectors)
     owners = torch.full((len(scores),), -1) if owners is None else owners
     generator, shares = torch.Generator().manual_seed(0), []
     for _ in range(ROSTERS if count < model.speakers else 1):
         roster = torch.randperm(model.speakers, generator=generator)[:count]
-        some = model.changed(counts=model.counts[roster], sums=model.sums[roster])
+        few = model.replace(statistics=model.statistics[roster])
         best = scores[~torch.isin(owners, roster)][:, roster].amax(1)
-        shares.append((best > some.threshold(0.05, count)).float().mean())
+        shares.append((best > Parametric().threshold(few.roster(), 0.05, count)).float().mean())
     return float(torch.stack(shares).mean())
 
 
@@ -113,7 +113,8 @@ def rooms(path: Path) -> Iterator[list[str]]:
         }
         there, row = Identifier.create(device="cpu"), [title]
         there.enroll(voices)
-        for model in clean.model.changed(rooms=clean.model.rooms[:0]), clean.model:
+        scorer = clean.model.scorer.replace(channels=clean.model.scorer.channels[:0])
+        for model in clean.model.replace(scorer=scorer), clean.model:
             scores = Identifier(replace(clean.stored, model=model), "cpu").score(heard)
             row.append(percent((scores.argmax(1) == owners).float().mean()))
         scores = there.score(heard)

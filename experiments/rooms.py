@@ -7,7 +7,7 @@ import numpy as np
 import soundfile
 from scipy import signal
 
-from spkid_torch.data.clips import Clip
+from spkid_torch.audio.clips import Clip
 
 
 class Room(NamedTuple):

@@ -14,7 +14,7 @@ import numpy as np
 import soundfile
 
 from experiments.timing import print_table
-from spkid_torch.data.corpora import synthetic
+from spkid_torch.corpora import synthetic
 
 WORK = Path("outputs/scale")
 

@@ -6,21 +6,39 @@ from typing import TYPE_CHECKING, Any
 from spkid_torch.errors import AudioError, CorpusError, ModelFileError, SettingError, SpkidError
 
 if TYPE_CHECKING:
-    from spkid_torch.features import MFCC, FeatureSettings
+    from spkid_torch.audio.clips import Clip
+    from spkid_torch.embedding import Encoder
+    from spkid_torch.features import MFCC, FeatureSettings, FrontEnd
     from spkid_torch.frames import Frames
+    from spkid_torch.gmm import Mixtures
     from spkid_torch.identifier import Identifier, Match
+    from spkid_torch.models.stage import Stage, Training
+    from spkid_torch.training.datamodule import SpeakerDataModule
+    from spkid_torch.training.fitting import fit
+    from spkid_torch.training.module import SpeakerModule
+    from spkid_torch.vq import Codebooks
 
 __all__ = [
     "MFCC",
     "AudioError",
+    "Clip",
+    "Codebooks",
     "CorpusError",
+    "Encoder",
     "FeatureSettings",
     "Frames",
+    "FrontEnd",
     "Identifier",
     "Match",
+    "Mixtures",
     "ModelFileError",
     "SettingError",
+    "SpeakerDataModule",
+    "SpeakerModule",
     "SpkidError",
+    "Stage",
+    "Training",
+    "fit",
 ]
 
 _HOMES = {
@@ -29,6 +47,16 @@ _HOMES = {
     "Frames": "frames",
     "Identifier": "identifier",
     "Match": "identifier",
+    "fit": "training.fitting",
+    "SpeakerDataModule": "training.datamodule",
+    "SpeakerModule": "training.module",
+    "Stage": "models.stage",
+    "Training": "models.stage",
+    "Codebooks": "vq",
+    "Mixtures": "gmm",
+    "Encoder": "embedding",
+    "FrontEnd": "features",
+    "Clip": "audio.clips",
 }
 
 

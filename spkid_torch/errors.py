@@ -76,7 +76,7 @@ def in_brief(error: BaseException) -> str:
     return f"{type(error).__name__}: {line[:200]}" if line else type(error).__name__
 
 
-def some(names: Sequence[object]) -> str:
+def abridged(names: Sequence[object]) -> str:
     """The first few, for a message."""
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     return ", ".join(map(str, names[:_MOST_LISTED])) + more

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +22,11 @@ def ranges(lengths: Tensor) -> tuple[Tensor, Tensor]:
     """For each item of runs laid end to end: its run, and its position in that run."""
     run = torch.repeat_interleave(lengths)
     return run, torch.arange(len(run), device=run.device) - offsets_of(lengths)[run]
+
+
+def sent(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """The values on a device. A copy from the host does not wait for the device's work."""
+    return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")
 
 
 class Pieces(NamedTuple):
@@ -44,9 +50,16 @@ class Frames:
     @classmethod
     def pack(cls, utterances: Sequence[Tensor]) -> Self:
         """Pack tensors of shape `(frames, dim)`."""
-        values = torch.cat(list(utterances)).float()
-        lengths = torch.tensor([len(each) for each in utterances], device=values.device)
-        return cls(values, offsets_of(lengths))
+        return cls.between(
+            torch.cat(list(utterances)).float(), np.cumsum([0, *map(len, utterances)])
+        )
+
+    @classmethod
+    def between(cls, values: Tensor, bounds: np.ndarray) -> Self:
+        """From offsets that the host holds."""
+        frames = cls(values, sent(bounds, values.device))
+        vars(frames)["bounds"] = bounds
+        return frames
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -64,30 +77,37 @@ class Frames:
         return self.offsets.diff()
 
     @cached_property
-    def pieces(self) -> Pieces:
-        """Kept, because cutting waits for the device and training steps must not."""
-        return self.cut(PIECE)
+    def bounds(self) -> np.ndarray:
+        """The offsets on the host, so that slicing and cutting never wait for the device."""
+        return self.offsets.cpu().numpy()
 
-    def cut(self, most: int) -> Pieces:
-        counts = (self.lengths + most - 1) // most
-        utterances, position = ranges(counts)
-        whole, count = self.lengths[utterances], counts[utterances]
-        first, last = whole * position // count, whole * (position + 1) // count
-        longest = int((last - first).max()) if len(first) else 0
-        return Pieces(utterances, self.offsets[utterances] + first, last - first, longest)
+    @cached_property
+    def pieces(self) -> Pieces:
+        utterances, bounds = self.cut(PIECE)
+        table = sent(np.stack([utterances, bounds[:-1], np.diff(bounds)]), self.device)
+        return Pieces(table[0], table[1], table[2], int(np.diff(bounds).max(initial=0)))
+
+    def cut(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Near-equal pieces of at most so many frames: each one's utterance, and their bounds."""
+        lengths = np.diff(self.bounds)
+        counts = -(-lengths // most)
+        utterances = np.repeat(np.arange(len(counts)), counts)
+        position = np.arange(len(utterances)) - (counts.cumsum() - counts)[utterances]
+        starts = self.bounds[utterances] + lengths[utterances] * position // counts[utterances]
+        return utterances, np.append(starts, self.bounds[-1])
 
     def to(self, device: torch.device | str) -> Self:
-        return type(self)(self.values.to(device), self.offsets.to(device))
+        return self.between(self.values.to(device), self.bounds)
 
     def unpack(self) -> tuple[Tensor, ...]:
-        return self.values.split(self.lengths.tolist())
+        return self.values.split(np.diff(self.bounds).tolist())
 
     def slice(self, first: int, last: int) -> Self:
         """A view of the utterances from `first` up to `last`."""
         if first == 0 and last >= len(self):
             return self
-        offsets = self.offsets[first : last + 1]
-        return type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        bounds = self.bounds[first : last + 1]
+        return self.between(self.values[bounds[0] : bounds[-1]], bounds - bounds[0])
 
     def blocks(self, utterances: int) -> Iterator[Self]:
         """Views of at most this many utterances each."""
@@ -98,5 +118,6 @@ class Frames:
         run, position = ranges(lengths)
         return type(self)(self.values.index_select(0, starts[run] + position), offsets_of(lengths))
 
-    def select(self, utterances: Tensor) -> Self:
-        return self.gather(self.offsets[utterances], self.lengths[utterances])
+    def select(self, utterances: Tensor | np.ndarray) -> Self:
+        bounds = self.bounds
+        return self.pack([self.values[bounds[u] : bounds[u + 1]] for u in utterances.tolist()])

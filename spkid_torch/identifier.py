@@ -11,21 +11,28 @@ import torch
 from torch import Tensor
 
 from spkid_torch import background, enrolment, storage, timeline
-from spkid_torch.algorithms.pruning import pruned_scores
-from spkid_torch.data.audio import Source, name_of
-from spkid_torch.data.clips import as_path
-from spkid_torch.data.corpora.listing import as_name
-from spkid_torch.data.extraction import Extractor
-from spkid_torch.data.sources import Sources, Voices, as_sources, named_sources
-from spkid_torch.data.speech import Speech
+from spkid_torch.audio.clips import as_path
+from spkid_torch.audio.decoding import Source, name_of
+from spkid_torch.audio.extraction import Extractor
+from spkid_torch.audio.speech import Speech
+from spkid_torch.calibration import Empirical, check_rate
+from spkid_torch.corpora.listing import as_name
+from spkid_torch.corpora.sources import Sources, Voices, as_sources, named_sources
 from spkid_torch.devices import chosen_device, no_autocast
-from spkid_torch.errors import AudioError, CorpusError, ModelFileError, SettingError, require, some
-from spkid_torch.evaluation import erasure, trials
-from spkid_torch.evaluation.calibration import Calibration, check_rate
-from spkid_torch.evaluation.likeness import enrolled_among
-from spkid_torch.features import MFCC
+from spkid_torch.doubts import enrolled_among
+from spkid_torch.errors import (
+    AudioError,
+    CorpusError,
+    ModelFileError,
+    SettingError,
+    abridged,
+    require,
+)
+from spkid_torch.evaluation import trials
+from spkid_torch.features import FrontEnd
 from spkid_torch.files import locked
-from spkid_torch.models import FrameModel, SpeakerModel
+from spkid_torch.models.base import SpeakerModel
+from spkid_torch.report import erasure
 
 Location = str | os.PathLike[str]
 Device = torch.device | str | None
@@ -72,9 +79,11 @@ class Identifier:
     def __init__(
         self, stored: storage.Stored, device: Device = None, channel: int | None = None
     ) -> None:
-        self.mfcc = MFCC(stored.features).to(chosen_device(device))
-        self.stored = replace(stored, model=stored.model.to(self.device), from_run=False)
-        self._extractor = Extractor(self.mfcc, channel, whole_band=not stored.narrowband)
+        device = chosen_device(device)
+        self.stored = replace(stored, model=stored.model.to(device), from_run=False)
+        self._extractor = Extractor(
+            stored.front_end.to(device), channel, whole_band=not stored.narrowband
+        )
         self._writing = threading.Lock()
         self._removed: set[str] = set()
 
@@ -121,7 +130,12 @@ class Identifier:
 
     @property
     def device(self) -> torch.device:
-        return self.mfcc.window.device
+        return self.mfcc.device
+
+    @property
+    def mfcc(self) -> FrontEnd:
+        """The front end, which gives MFCCs unless it is a plug-in."""
+        return self.stored.front_end
 
     @property
     def model(self) -> SpeakerModel:
@@ -144,7 +158,7 @@ class Identifier:
         """
         stored = self.stored
         scores, _ = self._score(stored, as_sources(audio, sample_rate))
-        return stored.model.evidence(scores) if normalised else scores
+        return stored.model.normalised(scores) if normalised else scores
 
     @no_autocast()
     def identify(
@@ -163,8 +177,8 @@ class Identifier:
         matches: list[Match] = []
         for outcomes, frames in self._extractor.batches(sources):
             judged: Iterator[Match] = iter([])
-            if frames and prune and threshold is None and isinstance(model, FrameModel):
-                judged = _judge(stored, pruned_scores(frames, model.kept_form(), top), None, top)
+            if frames and prune and threshold is None:
+                judged = _judge(stored, model.shortlist(frames, top), None, top)
             elif frames:
                 judged = _judge(stored, model(frames), threshold, top)
             for outcome in outcomes:
@@ -189,7 +203,7 @@ class Identifier:
         threshold = stored.threshold(false_accept, claimed=True)
         assert threshold is not None
         scores, _ = self._score(stored, [_one(audio, sample_rate)])
-        score = float(stored.model.evidence(scores)[0, speaker])
+        score = float(stored.model.normalised(scores)[0, speaker])
         return Verdict(score > threshold, score, threshold)
 
     def timeline(
@@ -201,12 +215,13 @@ class Identifier:
         speech = self._extractor.read(_one(audio, sample_rate), timeline.LONGEST_PAUSE)
         if isinstance(speech, AudioError):
             raise speech
+        require(speech.samples.ndim == 1, "a timeline needs audio, not frames")
 
-        def evidence(waveforms: Sequence[Tensor]) -> Tensor:
-            return stored.model.evidence(stored.model(self.mfcc(waveforms)))
+        def scores(waveforms: Sequence[Tensor]) -> Tensor:
+            return stored.model.normalised(stored.model(self._extractor.features(waveforms)))
 
-        usual = None if threshold is None else stored.threshold(0.5)
-        return timeline.turns(speech, evidence, threshold, usual, stored.names)
+        median = None if threshold is None else stored.threshold(0.5)
+        return timeline.turns(speech, scores, threshold, median, stored.names)
 
     def enroll(
         self, voices: Voices, audio: Sources | None = None, sample_rate: int | None = None
@@ -239,20 +254,20 @@ class Identifier:
         Gives warnings of clips that seem to be an enrolled speaker's.
         """
         with self._writing:
-            stored, calibration, warnings = self.stored, None, []
+            stored, calibrator, warnings = self.stored, self.stored.calibrator.built_in(), []
             rate = stored.false_accept if false_accept is None else false_accept
             check_rate(rate)
             if strangers is not None:
                 heard = self._unheard(stored, as_sources(strangers, sample_rate))
-                scores, warnings = stored.model.evidence(heard.scores), heard.warnings
-                calibration = Calibration.fit(scores, heard.digests)
-                calibration.threshold(stored.model, rate, claimed=False)  # Refuses too few clips.
+                scores, warnings = stored.model.normalised(heard.scores), heard.warnings
+                calibrator = Empirical.fit(calibrator, scores, heard.digests)
+                replace(stored, calibrator=calibrator).threshold(rate)  # Refuses too few clips.
                 warnings += [
                     f"{heard.names[row]}: sounds like {stored.names[int(scores[row].argmax())]};"
                     " if it is, take it out and calibrate again"
-                    for row in enrolled_among(stored.model, scores)
+                    for row in enrolled_among(stored, scores)
                 ]
-            self.stored = replace(stored, calibration=calibration, false_accept=rate)
+            self.stored = replace(stored, calibrator=calibrator, false_accept=rate)
         return warnings
 
     def evaluate(
@@ -262,7 +277,7 @@ class Identifier:
         stored, clips = self.stored, named_sources(voices, "test")
         if unknown := sorted({name for name, _ in clips} - {*stored.names}):
             raise CorpusError(
-                f"not enrolled: {some(unknown)}; enrol them, or give them as strangers"
+                f"not enrolled: {abridged(unknown)}; enrol them, or give them as strangers"
             )
         rate = stored.false_accept if false_accept is None else false_accept
         check_rate(rate)
@@ -270,7 +285,7 @@ class Identifier:
         own = self._unheard(stored, [source for _, source in clips], [name for name, _ in clips])
         others = self._unheard(stored, as_sources(strangers)) if strangers else None
         evaluation = trials.evaluate(stored.model, stored.names, own, others, threshold, rate)
-        if stored.calibration and others and {*stored.calibration.clips} & {*others.digests}:
+        if others and {*stored.calibrator.clips} & {*others.digests}:
             evaluation.warnings.append(
                 "the threshold was fitted to these strangers, which flatters it"
             )
@@ -283,11 +298,11 @@ class Identifier:
             "format_version": storage.FORMAT_VERSION,
             "kind": stored.model.kind,
             "recipe": dict(stored.recipe),
-            "features": vars(stored.features).copy(),
+            "features": stored.front_end.summary(),
             "synthetic": stored.synthetic,
             "threshold": stored.threshold() if stored.speakers else None,
             "false_accept": stored.false_accept,
-            "calibrated": stored.calibration is not None,
+            "calibrated": stored.calibrated,
             "speakers": [
                 {"name": s.name, "clips": len(s.clips), "seconds": s.seconds}
                 for s in stored.speakers
@@ -298,7 +313,7 @@ class Identifier:
     def _score(self, stored: storage.Stored, sources: Sequence[Source]) -> tuple[Tensor, list[str]]:
         """The scores, and the clips' digests."""
         require(bool(stored.speakers), "nobody is enrolled; enrol a speaker first")
-        scores, digests, problems = [self.mfcc.window.new_empty(0, len(stored.speakers))], [], []
+        scores, digests, problems = [self.mfcc.anchor.new_empty(0, len(stored.speakers))], [], []
         for outcomes, frames in self._extractor.batches(sources):
             digests += [each.digest for each in outcomes if isinstance(each, Speech)]
             problems += [str(each) for each in outcomes if isinstance(each, AudioError)]
@@ -317,14 +332,14 @@ class Identifier:
         enrolled = {digest for speaker in stored.speakers for digest in speaker.clips}
         if heard := [name_of(s) for s, d in zip(sources, digests, strict=True) if d in enrolled]:
             raise CorpusError(
-                f"{some(heard)}: the model was trained on this audio; give other clips"
+                f"{abridged(heard)}: the model was trained on this audio; give other clips"
             )
         return trials.Scored.once_each(scores.cpu(), list(map(name_of, sources)), digests, speakers)
 
 
 def _among(names: list[str], name: str) -> str:
     if (found := as_name(str(name))) not in names:
-        raise SettingError(f"{name} is not enrolled; the model has {some(names) or 'nobody'}")
+        raise SettingError(f"{name} is not enrolled; the model has {abridged(names) or 'nobody'}")
     return found
 
 
@@ -334,7 +349,7 @@ def _judge(
     names, (values, places) = stored.names, scores.topk(min(top, scores.shape[1]))
     known = [True] * len(scores)
     if threshold is not None:
-        known = (stored.model.evidence(scores).amax(1) > threshold).tolist()
+        known = (stored.model.normalised(scores).amax(1) > threshold).tolist()
     for row, numbers, named in zip(values.tolist(), places.tolist(), known, strict=True):
         ranked = [Candidate(names[n], score) for n, score in zip(numbers, row, strict=True)]
         yield Match("", ranked[0].speaker if named else None, row[0], ranked)

@@ -1,9 +1,9 @@
 """Making dataclasses of settings from the plain values of a config or a model file."""
 
-from collections.abc import Callable, Mapping
-from inspect import signature
+from collections.abc import Callable, Collection, Mapping
+from inspect import Parameter, signature
 from types import UnionType
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, get_args
 
 from spkid_torch.errors import require
 
@@ -41,14 +41,30 @@ def _check_magnitude(name: str, value: object) -> None:
 
 
 def build(kind: Callable[..., T], values: Mapping[str, Any], group: str) -> T:
-    """Call a dataclass or function with `values`, which messages call `group.NAME`."""
-    hints, parameters = get_type_hints(kind), signature(kind).parameters
-    prefix = f"{group}." if group else ""
-    for name, value in values.items():
-        require(name in parameters, f"{prefix}{name}: no such setting")
-        _check_type(prefix + name, value, hints.get(name))
-        _check_magnitude(prefix + name, value)
-    for name, parameter in parameters.items():
-        given = name in values or parameter.default is not parameter.empty
-        require(given, f"{prefix}{name} is needed")
+    """Call a class or function with `values`, which messages call `group.NAME`."""
+    check(kind, values, group)
     return kind(**values)
+
+
+def check(kind: Callable[..., Any], values: Mapping[str, Any], group: str) -> None:
+    """Refuse `values` that do not fit the signature."""
+    check_names(kind, values, group)
+    parameters, prefix = named_parameters(kind), f"{group}." if group else ""
+    for name, value in values.items():
+        _check_type(prefix + name, value, name in parameters and parameters[name].annotation)
+        _check_magnitude(prefix + name, value)
+
+
+def check_names(kind: Callable[..., Any], names: Collection[str], group: str) -> None:
+    parameters, prefix = named_parameters(kind), f"{group}." if group else ""
+    takes_any = any(each.kind == each.VAR_KEYWORD for each in signature(kind).parameters.values())
+    for name in names:
+        require(name in parameters or takes_any, f"{prefix}{name}: no such setting")
+    for name, parameter in parameters.items():
+        given = name in names or parameter.default is not parameter.empty
+        require(given, f"{prefix}{name} is needed")
+
+
+def named_parameters(kind: Callable[..., Any]) -> dict[str, Parameter]:
+    starred = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
+    return {k: v for k, v in signature(kind).parameters.items() if v.kind not in starred}

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spkid_torch.data.silence import BLOCKS_A_SECOND
-from spkid_torch.data.speech import Speech
+from spkid_torch.audio.silence import BLOCKS_A_SECOND
+from spkid_torch.audio.speech import Speech
 
 LONGEST_PAUSE = 0.6
 """Seconds of quiet that belong to a turn. The rest of a pause belongs to nobody."""
@@ -39,11 +39,15 @@ Scorer = Callable[[Sequence[Tensor]], Tensor]
 
 
 def turns(
-    speech: Speech, evidence: Scorer, threshold: float | None, usual: float | None, names: list[str]
+    speech: Speech,
+    evidence: Scorer,
+    threshold: float | None,
+    median: float | None,
+    names: list[str],
 ) -> list[Turn]:
     """The turns in order, each with its best speaker's evidence.
 
-    `usual` is the median of a stranger's best evidence. For a closed set, both are None.
+    `median` is the median of an impostor's best score. For a closed set, both are None.
     """
     blocks = torch.from_numpy(speech.samples).view(len(speech.blocks), -1)
 
@@ -59,7 +63,7 @@ def turns(
         return scores([(max(at - window // 2, 0), at + window // 2) for at in inside])
 
     edges, pauses = [0], _pauses(speech.blocks)
-    for change in _changes(around, len(blocks), usual).tolist():
+    for change in _changes(around, len(blocks), median).tolist():
         # A change that is found near a pause happened in it.
         close = pauses[abs(pauses - change) <= _REACH]
         edge = int(close[abs(close - change).argmin()]) if len(close) else change
@@ -75,13 +79,13 @@ def turns(
 
 
 def _changes(
-    around: Callable[[np.ndarray, int], np.ndarray], length: int, usual: float | None
+    around: Callable[[np.ndarray, int], np.ndarray], length: int, median: float | None
 ) -> np.ndarray:
     """The blocks at which the voice changes. `around` scores windows of a size at given blocks."""
     windows = around(np.arange(_STEP // 2, length, _STEP), _WINDOW)
     nobody = windows.shape[1]
-    if usual is not None:
-        windows = np.column_stack([windows, _nobodys(windows, usual)])
+    if median is not None:
+        windows = np.column_stack([windows, _nobodys(windows, median)])
     path = best_path(windows)
     runs = np.split(np.arange(len(path)), np.flatnonzero(np.diff(path)) + 1)
     for run in runs[1:-1]:
@@ -101,7 +105,7 @@ def _changes(
     return places
 
 
-def _nobodys(windows: np.ndarray, usual: float) -> np.ndarray:
+def _nobodys(windows: np.ndarray, median: float) -> np.ndarray:
     """Nobody's score for each window: part of the way from a stranger's to its best speaker's own.
 
     How well a speaker scores depends on the recording, so a fixed level would either cut up their
@@ -111,7 +115,7 @@ def _nobodys(windows: np.ndarray, usual: float) -> np.ndarray:
     own = np.zeros(windows.shape[1])
     for speaker in np.unique(best):
         own[speaker] = np.quantile(score[best == speaker], 0.7)
-    return usual + _WAY_UP * np.maximum(own[best] - usual, 0)
+    return median + _WAY_UP * np.maximum(own[best] - median, 0)
 
 
 def best_path(scores: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import torch
 from support import RECIPES, train
 
 from spkid_torch import kernels
-from spkid_torch.data.corpora import synthetic
+from spkid_torch.corpora import synthetic
 from spkid_torch.files import cache_folder
 from spkid_torch.kernels import dispatch
 
@@ -53,7 +53,7 @@ def trained(tmp_path_factory):
 
     def model_file(recipe):
         assert recipe in RECIPES
-        train(root / recipe, f"model={recipe}", "rehearse=false")
+        train(root / recipe, f"model={recipe}", "validate=false")
         return root / recipe / "model.safetensors"
 
     return model_file

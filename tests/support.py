@@ -15,12 +15,13 @@ import pytest
 import torch
 from click.testing import CliRunner
 from hydra import compose, initialize_config_module
-from omegaconf import OmegaConf
 
 from spkid_torch import cli, storage
-from spkid_torch.algorithms.labelled import Labelled
 from spkid_torch.frames import Frames
-from spkid_torch.training import app, job
+from spkid_torch.models.labelled import Labelled
+from spkid_torch.training import app
+from spkid_torch.training.job import Job
+from spkid_torch.training.overrides import opened, resolved
 
 ROOT = Path(__file__).parents[1]
 RECIPES = sorted(path.stem for path in (ROOT / "conf/model").glob("*.yaml"))
@@ -31,7 +32,7 @@ needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is bui
 
 def configured(*overrides):
     with initialize_config_module("spkid_torch.conf", version_base="1.3"):
-        return OmegaConf.to_container(compose("config", list(overrides)), resolve=True)
+        return resolved(compose("config", list(map(opened, overrides))))
 
 
 def train(folder, *overrides):
@@ -40,7 +41,7 @@ def train(folder, *overrides):
     It stays on the CPU unless told, since only there does a run repeat to the last bit.
     """
     small = [] if any(each.startswith("data") for each in overrides) else SMALL
-    return job.run(configured(*small, "trainer.accelerator=cpu", *overrides), folder)
+    return Job(configured(*small, "trainer.accelerator=cpu", *overrides)).run(folder)
 
 
 def spkid_train(cwd, *arguments):

@@ -107,7 +107,7 @@ def test_no_two_files_or_speakers_print_alike(tmp_path, voices, monkeypatch):
             (tmp_path / target).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(paths[index], target)
     train(
-        tmp_path, "data=folder", "data.path=voices", "model=gmm", "split.test=0", "rehearse=false"
+        tmp_path, "data=folder", "data.path=voices", "model=gmm", "split.test=0", "validate=false"
     )
     lines = spkid("identify", "model.safetensors", *files, "--rttm").stdout.splitlines()
     told = {(line.split()[1], line.split()[7]) for line in lines}

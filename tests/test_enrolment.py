@@ -68,10 +68,10 @@ def test_removal_takes_a_speaker_out_of_the_cohort_too(trained, voices):
     again = Identifier.create(model_file)
     again.enroll(name, voices[name][6:])
     for identifier in Identifier.load(model_file), again:
-        own = identifier.model.cohort[identifier.stored.cohort.index(name)]
+        own = identifier.model.scorer.cohort[identifier.model.cohort.index(name)]
         assert "trained on their speech" in identifier.remove(name)[0]
-        assert not (identifier.model.cohort == own).all(1).any()
-        assert len(identifier.stored.cohort) == len(identifier.model.cohort) == 123 + 3
+        assert not (identifier.model.scorer.cohort == own).all(1).any()
+        assert len(identifier.model.cohort) == len(identifier.model.scorer.cohort) == 123 + 3
 
 
 def test_a_trained_telephone_model_serves_as_a_background(tmp_path, people):
@@ -80,7 +80,7 @@ def test_a_trained_telephone_model_serves_as_a_background(tmp_path, people):
         "model=supervector",
         "features.sample_rate=8000",
         "data.speakers=10",
-        "rehearse=false",
+        "validate=false",
     )
     team, base = tmp_path / "team.safetensors", tmp_path / "model.safetensors"
     for name, paths in people.items():
@@ -88,7 +88,7 @@ def test_a_trained_telephone_model_serves_as_a_background(tmp_path, people):
             spkid("enroll", team, "--background", base, "--name", name, *paths[:6]).exit_code == 0
         )
     identifier = Identifier.load(team)
-    assert identifier.stored.features.sample_rate == 8000
+    assert identifier.stored.front_end.sample_rate == 8000
     assert identifier.identify(people["Béa"][7])[0].candidates[0].speaker == "Béa"
     refused = spkid(
         "enroll", team, "--background", background.SHIPPED, "--name", "X", people["Cy"][7]

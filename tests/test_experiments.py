@@ -7,7 +7,7 @@ from hydra import compose, initialize_config_module
 from support import command, configured, spkid, train
 from timit_tree import write_timit
 
-from spkid_torch.evaluation.runs import read_runs
+from spkid_torch.report.runs import read_runs
 
 JOBS = {
     "table1": 126,

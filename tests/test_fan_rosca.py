@@ -5,14 +5,15 @@ import pytest
 import torch
 from support import assert_close, random_speech
 
-from spkid_torch.algorithms import gvq, lbg
-from spkid_torch.algorithms.hwd import HWD
-from spkid_torch.algorithms.labelled import Labelled
-from spkid_torch.algorithms.pndm import PNDM
-from spkid_torch.algorithms.stage import Training, run
 from spkid_torch.errors import SettingError
 from spkid_torch.frames import Frames
-from spkid_torch.models import Codebooks
+from spkid_torch.models.labelled import Labelled
+from spkid_torch.models.recipe import run
+from spkid_torch.models.stage import Training
+from spkid_torch.vq import gvq, lbg
+from spkid_torch.vq.hwd import HWD
+from spkid_torch.vq.model import Codebooks
+from spkid_torch.vq.pndm import PNDM
 
 
 def doubles(tensor):
@@ -169,7 +170,7 @@ def test_many_groups_in_one_cell_do_not_overshoot():
 
 def test_a_pool_moves_only_its_members_and_in_time_everyone(device):
     training = Training(random_speech(speakers=6, device=device))
-    start = run([lbg.LBG(4)], training).codes  # No copy: a step leaves its start as it was.
+    start = run([lbg.LBG(4)], training).codes.clone()
     gvq.GVQ(pool=2, batch=32).step(training, 0)
     assert (training.model.codes != start).flatten(1).any(1).sum() == 2
     assert (run([gvq.GVQ(pool=2)], training).codes != start).flatten(1).any(1).all()

@@ -6,7 +6,8 @@ from support import assert_close, configured
 from torchaudio.functional import compute_deltas
 
 from spkid_torch import MFCC, AudioError, FeatureSettings, SettingError
-from spkid_torch.data.corpora import synthetic
+from spkid_torch.corpora import synthetic
+from spkid_torch.training.presets import front_end
 
 RECIPES = [FeatureSettings(dim=30), FeatureSettings(dim=90), FeatureSettings.htk()]
 
@@ -54,8 +55,8 @@ def test_a_batch_equals_its_clips(device, settings):
 
 
 def test_the_configs_are_the_classes_recipes():
-    assert FeatureSettings(**configured("model=vq")["features"]) == FeatureSettings()
-    assert FeatureSettings(**configured("model=gmm_mmd")["features"]) == FeatureSettings.htk()
+    assert front_end(configured("model=vq")["features"]).settings == FeatureSettings()
+    assert front_end(configured("model=gmm_mmd")["features"]).settings == FeatureSettings.htk()
     assert configured("model=gmm", "features=fan_rosca")["features"]["dim"] == 40
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import command, needs_triton, python, spkid
 
-from spkid_torch.data.corpora import synthetic
+from spkid_torch.corpora import synthetic
 from spkid_torch.kernels import trial, verdict
 
 pytestmark = needs_triton
@@ -91,7 +91,7 @@ def test_torch_runs_and_one_line_says_why(card, tmp_path, fault, words, kept):
 
 def test_a_run_names_its_back_end_and_doctor_checks_again(card, tmp_path):
     def train(fault, name):
-        tiny = "data.speakers=2 data.clips=2 data.seconds=0.5 model=vq model.size=1 rehearse=false"
+        tiny = "data.speakers=2 data.clips=2 data.seconds=0.5 model=vq model.size=1 validate=false"
         places = f"hydra.run.dir={name}", f"cache={name}", "trainer.accelerator=cpu"
         done = command(
             "spkid-train", *tiny.split(), *places, cwd=tmp_path, env=os.environ | card(fault)

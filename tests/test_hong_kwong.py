@@ -6,11 +6,12 @@ import pytest
 import torch
 from support import assert_close, random_speech
 
-from spkid_torch.algorithms import mmd
-from spkid_torch.algorithms.em import EM
-from spkid_torch.algorithms.lbg import LBG
-from spkid_torch.algorithms.mmd import MMD
-from spkid_torch.algorithms.stage import Training, run
+from spkid_torch.gmm import mmd
+from spkid_torch.gmm.em import EM
+from spkid_torch.gmm.mmd import MMD
+from spkid_torch.models.recipe import run
+from spkid_torch.models.stage import Training
+from spkid_torch.vq.lbg import LBG
 
 FLOOR = 1e-4
 PAPER = {"segment": None, "update": "all", "own_weight": "speakers", "smoothing": 0, "floor": FLOOR}
@@ -173,7 +174,8 @@ def test_a_shortlist_changes_little(device, most):
     outcomes = []
     for shortlist in None, most:
         training, stage = fitted(device, speakers=30), MMD(competitors=3, shortlist=shortlist)
-        start, curve = training.model.means, [stage.step(training, i)["distance"] for i in range(3)]
+        start = training.model.means.clone()
+        curve = [stage.step(training, i)["distance"] for i in range(3)]
         assert bool(training.memory) == bool(shortlist)
         outcomes.append((training.model.means - start, torch.stack(curve)))
     (moves, curve), (listed_moves, listed_curve) = outcomes

@@ -11,7 +11,7 @@ from support import ROOT, assert_close, python
 
 from spkid_torch import Identifier, SettingError
 from spkid_torch.cli import doctor
-from spkid_torch.data.corpora import synthetic
+from spkid_torch.corpora import synthetic
 from spkid_torch.devices import chosen_device
 from spkid_torch.kernels import dispatch
 

@@ -7,7 +7,7 @@ from data.recordings import ffmpeg
 from support import assert_close, train
 
 from spkid_torch import AudioError, Identifier, SettingError, SpkidError
-from spkid_torch.data.corpora import synthetic
+from spkid_torch.corpora import synthetic
 from spkid_torch.evaluation.metrics import Tradeoff
 
 
@@ -105,7 +105,7 @@ def test_clips_that_cannot_be_judged_get_errors_and_the_rest_answers(identifier,
 
 @pytest.mark.parametrize("recipe", ["gmm", "supervector"])
 def test_a_telephone_model_takes_any_rate(tmp_path, clip, recipe):
-    train(tmp_path, f"model={recipe}", "features.sample_rate=8000", "rehearse=false")
+    train(tmp_path, f"model={recipe}", "features.sample_rate=8000", "validate=false")
     telephone = soxr.resample(soundfile.read(clip)[0], 16000, 8000)
     identifier = Identifier.load(tmp_path / "model.safetensors")
     assert best(identifier, [clip, (telephone, 8000)]) == ["synthetic-002"] * 2

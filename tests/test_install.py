@@ -19,7 +19,7 @@ def run(*arguments, **options):
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_an_install_trains_identifies_and_enrols(tmp_path, voices, way):
     source, bin = tmp_path / "source", tmp_path / "venv/bin"
-    for name in "spkid_torch", "conf":
+    for name in "spkid_torch", "conf", "hydra_plugins":
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
         shutil.copy(ROOT / name, source)
@@ -58,6 +58,5 @@ def test_an_install_trains_identifies_and_enrols(tmp_path, voices, way):
     code = "import spkid_torch.background as b; b.load(); print(*b.SHIPPED.parents[1].rglob('*'))"
     files = run(bin / "python", "-c", code, cwd=tmp_path)
     assert all(
-        f"{own}/spkid_torch/{name}" in files
-        for name in ("background/NOTICE", "evaluation/page.html")
+        f"{own}/spkid_torch/{name}" in files for name in ("background/NOTICE", "report/page.html")
     )

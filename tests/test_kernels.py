@@ -6,14 +6,15 @@ from kernel_cases import CASES, untiled
 from support import assert_close, needs_triton, python, random_speech
 
 from spkid_torch import kernels
-from spkid_torch.algorithms.lbg import LBG
-from spkid_torch.algorithms.pndm import PNDM
-from spkid_torch.algorithms.pruning import pruned_scores
-from spkid_torch.algorithms.stage import Training, run
 from spkid_torch.frames import Frames
 from spkid_torch.kernels import agreement
 from spkid_torch.kernels.agreement import Case
-from spkid_torch.models import Codebooks
+from spkid_torch.models.pruning import pruned_scores
+from spkid_torch.models.recipe import run
+from spkid_torch.models.stage import Training
+from spkid_torch.vq.lbg import LBG
+from spkid_torch.vq.model import Codebooks
+from spkid_torch.vq.pndm import PNDM
 
 CPU = torch.device("cpu")
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86")
@@ -130,11 +131,11 @@ def test_long_sums_keep_their_precision(device):
 
 def test_a_kept_form_follows_its_model():
     books = Codebooks(torch.rand(3, 2, 4), torch.ones(4), torch.zeros(4))
-    assert books.kept_form() is books.kept_form()
+    assert books.derived(books.form) is books.derived(books.form)
     books.codes.add_(1)
-    assert books.kept_form().bias.equal(books.form().bias)
+    assert books.derived(books.form).bias.equal(books.form().bias)
     books.codes = books.codes + 1
-    assert books.kept_form().bias.equal(books.form().bias)
+    assert books.derived(books.form).bias.equal(books.form().bias)
 
 
 @pytest.mark.parametrize("stages", [[LBG(4)], [LBG(4), PNDM()]], ids=["vq", "pndm"])

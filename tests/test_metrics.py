@@ -9,14 +9,13 @@ from scipy.optimize import brentq
 from scipy.stats import binomtest
 from sklearn.metrics import roc_curve, top_k_accuracy_score
 
+from spkid_torch.calibration import Calibrator, Empirical, Roster
 from spkid_torch.errors import SettingError
 from spkid_torch.evaluation import metrics, trials
-from spkid_torch.evaluation.calibration import Calibration
-from spkid_torch.models import Codebooks
 
 
 def evaluate(scores, labels, strangers=None, threshold=None, rate=0.05):
-    model = SimpleNamespace(evidence=lambda scores: scores, normalisation="none")
+    model = SimpleNamespace(normalised=lambda scores: scores, normalisation="none")
 
     def clips(scores, speakers):
         return trials.Scored(scores, speakers, speakers, speakers, [])
@@ -81,11 +80,11 @@ def test_open_set_rates():
 @pytest.mark.parametrize("clips", [19, 100, 5000])
 def test_a_calibration_holds_for_new_strangers(clips):
     torch.manual_seed(0)
-    model, rates = Codebooks(torch.zeros(3, 1, 1), torch.ones(1), torch.zeros(1)), []
+    roster, rates = Roster(3), []
     for _ in range(200):
-        fitted, new = Calibration.fit(torch.randn(clips, 3), []), torch.randn(1000, 3)
-        best, single = (fitted.threshold(model, 0.05, claimed) for claimed in (False, True))
+        fitted, new = Empirical.fit(Calibrator(), torch.randn(clips, 3), []), torch.randn(1000, 3)
+        best, single = (fitted.threshold(roster, 0.05, among) for among in (3, 1))
         rates.append([(new.amax(1) > best).float().mean(), (new > single).float().mean()])
     assert np.mean(rates, 0) == pytest.approx([0.05, 0.05], abs=0.016)
     with pytest.raises(SettingError, match="needs 9999 strangers"):
-        fitted.threshold(model, 0.0001, claimed=False)
+        fitted.threshold(roster, 0.0001, 3)

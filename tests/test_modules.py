@@ -6,7 +6,8 @@ import torch
 from support import assert_close
 
 from spkid_torch import Frames, Identifier, SpkidError
-from spkid_torch.data.corpora import synthetic
+from spkid_torch.corpora import synthetic
+from spkid_torch.parts import rebuilt
 
 
 def frames_for(identifier, seconds=1):
@@ -20,9 +21,9 @@ def test_state_dict_and_to(trained, device, recipe):
     identifier = Identifier.load(trained(recipe), device="cpu")
     frames, state = frames_for(identifier), identifier.model.state_dict()
     expected = identifier.model(frames)
-    other = type(identifier.model)(
-        **{k: v.flip(0) if k in ("codes", "means", "sums") else v.clone() for k, v in state.items()}
-    )
+    flipped = ("codes", "means", "statistics")
+    changed = {k: v.flip(0) if k in flipped else v.clone() for k, v in state.items()}
+    other = rebuilt(identifier.model.description(), changed)
     assert not other(frames).allclose(expected)
     other.load_state_dict(state)
     assert_close(other.to(device)(frames.to(device)), expected, 1e-3)

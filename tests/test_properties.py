@@ -7,11 +7,12 @@ import pytest
 import torch
 from support import RECIPES, assert_close, configured, random_speech
 
-from spkid_torch.algorithms import labelled
-from spkid_torch.algorithms.labelled import Labelled
-from spkid_torch.algorithms.recipe import stages_of
-from spkid_torch.algorithms.stage import Training, run
 from spkid_torch.frames import Frames
+from spkid_torch.kernels import operations, torch_backend
+from spkid_torch.models import labelled
+from spkid_torch.models.labelled import Labelled
+from spkid_torch.models.recipe import Recipe
+from spkid_torch.models.stage import Training
 
 SIZE = 8
 
@@ -24,7 +25,7 @@ def recipe_of(name):
 def fit(name, speech, **changes):
     quick = {"size": SIZE, "passes": 0.5, "batch": 16, "c": 0.3, **changes}
     recipe = {key: quick.get(key, value) for key, value in recipe_of(name).items()}
-    return run(stages_of(recipe), Training(speech))
+    return Recipe(recipe).trained(speech)
 
 
 def with_values(speech, change):
@@ -80,7 +81,7 @@ def test_reordering_speakers_only_reorders_the_scores(device, name):
     "name", [name for name in RECIPES if "_gvq" not in name and "paper" not in name]
 )
 def test_the_configs_hold_the_stages_defaults(name):
-    for stage in stages_of(recipe_of(name)):
+    for _, stage in Recipe(recipe_of(name)).stages:
         for field in fields(stage):
             value = recipe_of(name)[field.name]
             assert (tuple(value) if isinstance(value, list) else value) == field.default
@@ -101,3 +102,31 @@ def test_held_out_speech_is_apart_from_the_rest_and_has_everyone(device, clips):
     assert [part.speakers for part in parts] == [4, 4]
     for whole, *halves in zip(*(s.by_speaker.unpack() for s in (speech, *parts)), strict=True):
         assert torch.cat(halves).sort(0).values.equal(whole.sort(0).values)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_steps_never_wait_for_the_device(name, monkeypatch):
+    """A meta tensor has no values, so any step that looks at one fails."""
+    for table in torch_backend._TILES, operations._MOMENTS_AT_ONCE:
+        monkeypatch.setitem(table, "meta", table["cuda"])
+    generator = Training.generator
+    monkeypatch.setattr(
+        Training, "generator", lambda self, step, _="": generator(self, step, "cpu")
+    )
+    monkeypatch.setattr(torch, "segment_reduce", lambda x, *_, offsets, **__: x[: len(offsets) - 1])
+    speech = random_speech(40, frames=(100, 500))
+    quick = {"size": 2, "batch": 8192, "pool": 8, "c": 0.3, "em_iterations": 1, "iterations": 2}
+    recipe = Recipe(recipe_of(name)).having(**quick, kmeans_iterations=2, split_iterations=1)
+    model = recipe.trained(speech.to(torch.device("meta")))
+    assert (model.speakers, {each.device.type for each in model.buffers()}) == (40, {"meta"})
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_steps_update_in_place(name):
+    training, places = Training(random_speech(5)), {}
+    recipe = Recipe(recipe_of(name)).having(size=SIZE, passes=0.5, batch=16, c=0.3)
+    for step in recipe.steps(training.speech):
+        step.stage.step(training, step.number)
+        for key, tensor in training.model.state_dict().items():
+            earlier = places.setdefault((type(training.model), key, tensor.shape), tensor)
+            assert earlier.data_ptr() == tensor.data_ptr(), (step.key, key)

@@ -11,7 +11,7 @@ from support import train
 
 from experiments.open_set import accepted
 from spkid_torch import Identifier
-from spkid_torch.data.corpora import manifest
+from spkid_torch.corpora import manifest
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,7 @@ def run(shared, tmp_path_factory):
         path = shared / f"corpora/{corpus}.csv"
         folder = root / f"{corpus}-{recipe}"
         metrics = train(
-            folder, "data=manifest", f"data.path={path}", f"model={recipe}", "rehearse=false"
+            folder, "data=manifest", f"data.path={path}", f"model={recipe}", "validate=false"
         )
         return 100 * metrics["accuracy"], folder / "model.safetensors"
 
@@ -53,7 +53,7 @@ def test_the_defaults_train_well_on_few_speakers(shared, tmp_path, speakers):
     for recipe in "vq", "hwd_gvq", "pndm_gvq", "gmm_mmd", "supervector":
         data = "data=manifest", f"data.path={tmp_path / 'few.csv'}", "split.train=5"
         assert (
-            train(tmp_path / recipe, *data, f"model={recipe}", "rehearse=false")["accuracy"] >= 0.9
+            train(tmp_path / recipe, *data, f"model={recipe}", "validate=false")["accuracy"] >= 0.9
         )
 
 

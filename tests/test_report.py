@@ -7,9 +7,9 @@ import pytest
 from scipy.stats import binomtest
 from support import spkid, train
 
-from spkid_torch.evaluation.runs import read_runs
-from spkid_torch.evaluation.sweep import Sweep
 from spkid_torch.files import write_csv
+from spkid_torch.report.runs import read_runs
+from spkid_torch.report.sweep import Sweep
 
 NAMES = ["=1+1", "<script>alert(1)</script>", "$\\frac$", "007", "7", "NA", "李"]
 
@@ -21,7 +21,7 @@ def folder(tmp_path_factory, voices):
     paths = [path for name in list(voices)[:6] for path in voices[name]]
     rows = [f"{path},{NAMES[i // 7]}\n" for i, path in enumerate(paths)]
     (root / "list.csv").write_text("path,speaker\n" + "".join(rows), encoding="utf-8")
-    data = "data=manifest", f"data.path={root / 'list.csv'}", "split.train=2", "rehearse=false"
+    data = "data=manifest", f"data.path={root / 'list.csv'}", "split.train=2", "validate=false"
     train(root / "vq", *data, "model=vq", "model.size=2")
     for alpha in 0.02, 0.2:
         train(root / f"a{alpha}", *data, "model.size=2", f"model.alpha={alpha}", "model.batch=256")

@@ -11,11 +11,11 @@ from support import SMALL, spkid, spkid_train, tensors, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from spkid_torch import SpkidError
-from spkid_torch.algorithms.lbg import LBG
-from spkid_torch.algorithms.pndm import PNDM
-from spkid_torch.evaluation.runs import read_runs
+from spkid_torch.report.runs import read_runs
+from spkid_torch.vq.lbg import LBG
+from spkid_torch.vq.pndm import PNDM
 
-QUICK = "model=pndm", "model.size=2", "rehearse=false"
+QUICK = "model=pndm", "model.size=2", "validate=false"
 DAMAGES = {
     "zeroed": lambda data: data[: len(data) // 4] + bytes(len(data) // 2) + data[-len(data) // 4 :],
     "cut": lambda data: data[: len(data) // 2],

@@ -8,7 +8,7 @@ from support import SMALL, spkid_train, train
 
 from spkid_torch import SpkidError
 
-QUICK = "model=vq", "model.size=2", "rehearse=false"
+QUICK = "model=vq", "model.size=2", "validate=false"
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_setting_is_refused_before_any_work(tmp_path, overrides, words):
 
 
 def test_a_plan_too_long_to_hold_is_refused(tmp_path):
-    endless = "model.passes=1000", "model.batch=1", "model.group=1", "rehearse=false"
+    endless = "model.passes=1000", "model.batch=1", "model.group=1", "validate=false"
     with pytest.raises(SpkidError, match=r"model\.passes=1000: must be lower.*steps"):
         train(tmp_path, *endless, "data.speakers=12", "data.clips=8")
 
@@ -97,7 +97,7 @@ def test_a_failed_trial_does_not_end_the_search(tmp_path):
     assert int(best["best_params"]["model.size"]) == 2
 
 
-@pytest.mark.parametrize("mistake", ["model.size=0", "rehearse=false"])
+@pytest.mark.parametrize("mistake", ["model.size=0", "validate=false"])
 def test_a_search_in_which_every_trial_fails(tmp_path, mistake):
     done = spkid_train(tmp_path, *SMALL, "experiment=tune", "hydra.sweeper.n_trials=2", mistake)
     assert (done.returncode, mistake in done.stderr) == (1, True)

@@ -9,7 +9,7 @@ import lightning as L
 import pytest
 from support import ROOT, SMALL, spkid_train, tensors, train
 
-from spkid_torch.algorithms.em import EM
+from spkid_torch.gmm.em import EM
 
 RECIPE = "model=gmm_mmd", "model.size=2", "model.em_iterations=4", "model.iterations=2"
 RUN = *SMALL, *RECIPE, "trainer.accelerator=cpu", "hydra.run.dir=run", "checkpoint_seconds=0"

@@ -10,7 +10,7 @@ import torch
 from support import assert_close
 
 from spkid_torch import Identifier, ModelFileError
-from spkid_torch.models import KINDS
+from spkid_torch.storage import FORMAT_VERSION
 
 STORED = Path(__file__).with_name("stored")
 FILES = sorted(STORED.glob("*/*.safetensors"))
@@ -43,8 +43,21 @@ def test_a_stored_model_opens_whole_and_scores_the_same(path, device, tmp_path):
         assert_close(identifier.score(probes(), 16000), expected["scores"], 2e-3)
 
 
-def test_every_kind_is_stored():
-    assert {Identifier.load(path).model.kind for path in FILES} == KINDS.keys()
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_kind_is_stored_in_every_format(version):
+    kinds = {Identifier.load(path).model.kind for path in STORED.glob(f"{version}/*.safetensors")}
+    assert kinds >= {"codebooks", "mixtures", "supervectors"}
+
+
+@pytest.mark.parametrize("name", ["vq", "hwd", "supervector"])
+def test_a_format_1_model_can_be_enrolled_into(name, voices, tmp_path):
+    identifier, clips = Identifier.load(STORED / f"1/{name}.safetensors"), voices["synthetic-020"]
+    before = identifier.score(clips)
+    identifier.enroll("Ada", clips)
+    identifier.save(tmp_path / "model")
+    after = Identifier.load(tmp_path / "model").score(clips)
+    assert_close(after[:, :-1], before)
+    assert after.mean(0).argmax() == before.shape[1]
 
 
 def test_damaged_foreign_and_newer_files_are_named(tmp_path):

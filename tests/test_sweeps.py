@@ -8,7 +8,7 @@ import time
 
 import pytest
 import torch
-from support import SMALL, assert_close, command, command_line, train
+from support import SMALL, assert_close, command, command_line, spkid, spkid_train, train
 
 from spkid_torch import storage
 
@@ -26,6 +26,41 @@ def sweep(folder, *arguments, **options):
 
 def model_in(folder):
     return storage.load(folder / "model.safetensors").model
+
+
+def means_in(folder):
+    return getattr(model := model_in(folder), "encoder", model).means
+
+
+def test_each_method_runs_once_over_the_settings_that_it_has(tmp_path):
+    grid = "model=vq,gvq,gmm_mmd", "model.alpha=0.08,0.2", "model.eta=0.01,0.1"
+    quick = "model.size=2", "model.batch=2048", "model.mmd.floor=0.2", "rehearse=false"
+    done = spkid_train(tmp_path, "-m", *SMALL, *grid, *quick)
+    assert done.returncode == 0, done.stderr
+    assert "Launching 5 jobs" in done.stdout
+    models = [run["settings"]["model"] for run in finished(tmp_path).values()]
+    assert sorted((m["name"], m.get("alpha"), m.get("eta")) for m in models) == [
+        *(("gmm_mmd", None, eta) for eta in (0.01, 0.1)),
+        *(("gvq", alpha, None) for alpha in (0.08, 0.2)),
+        ("vq", None, None),
+    ]
+    assert "model.eta" in spkid("report", tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("model=vq,gvq model.eta=0.1,1", "model.eta: no such setting in any method"),
+        ("model=gmm model.em.flor=0.1,1", "model.em.flor: no such setting in any method"),
+        ("model=vq,gvq model.alpha=0.1,7", "model.alpha=7: must be"),
+        ("model=vq,gmm features.dim=36,40", "features.dim=40: must be"),
+        ("model=hwd model.c=paper model.size=16,8", "the paper has no c for S=8"),
+    ],
+)
+def test_every_job_is_checked_before_the_first_starts(tmp_path, arguments, words):
+    done = spkid_train(tmp_path, "-m", *SMALL, *arguments.split())
+    assert (done.returncode, words in done.stderr, done.stderr.count("\n")) == (1, True, 1)
+    assert not list(tmp_path.rglob("train.log"))
 
 
 def test_a_sweep_survives_a_failing_job_and_skips_finished_ones(tmp_path):
@@ -56,8 +91,9 @@ def test_a_sweep_survives_a_failing_job_and_skips_finished_ones(tmp_path):
         ("model.size=16,32", "multirun"),
         ("model.size=[", "model.size"),
         (
-            "model=hwd model.c=paper model.size=8 trainer.accelerator=cpu trainer.devices=2",
-            "c=paper",
+            "model=vq model.stages=[pndm] ~model.size ~model.kmeans_iterations ~model.tolerance"
+            " trainer.accelerator=cpu trainer.devices=2",
+            "needs Codebooks",
         ),
     ],
 )
@@ -121,11 +157,11 @@ def test_two_ranks_match_one_process_under_multirun(tmp_path):
     for folder, run in runs.items():
         alone = train(tmp_path / "alone", f"model={run['settings']['model']['name']}")
         assert alone["accuracy"] == run["accuracy"]
-        assert_close(model_in(folder).means, model_in(tmp_path / "alone").means, 0.01)
+        assert_close(means_in(folder), means_in(tmp_path / "alone"), 0.01)
 
 
 def test_two_ranks_resume_after_a_kill(tmp_path):
-    recipe = "split.test=0", "rehearse=false", "model.batch=128", "trainer.accelerator=cpu"
+    recipe = "split.test=0", "validate=false", "model.batch=128", "trainer.accelerator=cpu"
     ranks = *SMALL, *recipe, "trainer.devices=2", "hydra.run.dir=run", "checkpoint_seconds=0"
     checkpoint = tmp_path / "run/checkpoint.pt"
     with subprocess.Popen(

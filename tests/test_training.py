@@ -10,18 +10,17 @@ import time
 import pytest
 import soundfile
 import yaml
-from support import RECIPES, tensors, train
+from support import RECIPES, configured, tensors, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
 from spkid_torch import Identifier, SpkidError
-from spkid_torch.algorithms.hwd import HWD
-from spkid_torch.algorithms.lbg import LBG
-from spkid_torch.data import recall
-from spkid_torch.data.corpora import synthetic
-from spkid_torch.data.extraction import Extractor
+from spkid_torch.audio.extraction import Extractor
+from spkid_torch.corpora import recall, synthetic
 from spkid_torch.files import read_csv
-from spkid_torch.training.module import RecipeModule
+from spkid_torch.training.module import SpeakerModule
+from spkid_torch.vq.hwd import HWD
+from spkid_torch.vq.lbg import LBG
 
 QUICK_GVQ = "model.batch=512"
 
@@ -42,7 +41,7 @@ def test_a_run_fills_its_folder_and_its_model_agrees(trained, cache, recipe):
     assert metrics["accuracy_interval"][0] < metrics["accuracy"] <= metrics["accuracy_interval"][1]
     assert metrics["synthetic"]
     config = yaml.safe_load((folder / "config.yaml").read_text())
-    assert set(config["model"]["stages"]) < metrics["seconds"].keys()
+    assert set(config["model"]["stages"]) - {"channel"} < metrics["seconds"].keys()
     assert not (folder / "checkpoint.pt").exists()
     identifier = Identifier.load(folder / "model.safetensors")
     matches = identifier.identify([row[0] for row in rows])
@@ -98,6 +97,13 @@ def test_test_clips_steer_nothing(tmp_path, voices):
     assert results[0]["accuracy"] > results[1]["accuracy"]
 
 
+def test_aliases_of_settings():
+    given = configured("model=supervector", "rehearse=false", "rooms=3", "model.removal=[1,1,0]")
+    assert given == configured(
+        "model=supervector", "validate=false", "model.channels=3", "model.cmn=[1,1,0]"
+    )
+
+
 @pytest.mark.parametrize("recipe", ["pndm_gvq", "gmm_mmd", "supervector"])
 def test_training_on_each_device(tmp_path, recipe, device):
     metrics = train(
@@ -113,11 +119,11 @@ def test_training_on_each_device(tmp_path, recipe, device):
 
 
 def test_a_new_background_learns_rooms_and_hands_them_on(tmp_path):
-    small = "model=supervector", "model.size=4", "rehearse=false", "data.clips=2", "data.seconds=1"
+    small = "model=supervector", "model.size=4", "validate=false", "data.clips=2", "data.seconds=1"
     train(tmp_path / "first", *small, "data.speakers=9", "rooms=40")
     start = f"background={tmp_path / 'first/model.safetensors'}"
     train(tmp_path / "second", *small, "data.speakers=5", "data.seed=1", start)
-    first, second = (tensors(tmp_path / name)["rooms"] for name in ("first", "second"))
+    first, second = (tensors(tmp_path / name)["scorer.channels"] for name in ("first", "second"))
     assert (len(first), second) == (3, first)
 
 
@@ -137,7 +143,7 @@ class Killed(BaseException):
     "recipe",
     [
         ("model=hwd_gvq", "model.size=4", "model.batch=2048"),
-        ("model=pndm_gvq", "model.size=4", "model.batch=2048", "rehearse=false"),
+        ("model=pndm_gvq", "model.size=4", "model.batch=2048", "validate=false"),
         (
             "model=gmm_mmd",
             "model.size=2",
@@ -153,15 +159,16 @@ class Killed(BaseException):
 )
 def test_a_run_resumes_from_every_step_to_the_same_result(tmp_path, monkeypatch, recipe):
     whole = train(tmp_path / "whole", *recipe, f"cache={tmp_path / 'one'}")
-    step, taken = RecipeModule.training_step, []
+    step, taken = SpeakerModule.training_step, []
 
-    def one_step_a_life(module, position, index):
-        if index:
+    def one_step_a_life(module, *batch):
+        if vars(module).get("stepped"):
             raise Killed
-        taken.append(position)
-        return step(module, position, index)
+        module.stepped = True
+        taken.append(module.progress.done)
+        return step(module, *batch)
 
-    monkeypatch.setattr(RecipeModule, "training_step", one_step_a_life)
+    monkeypatch.setattr(SpeakerModule, "training_step", one_step_a_life)
     for _ in range(40):
         try:
             broken = train(
@@ -309,7 +316,7 @@ def test_a_copy_of_a_training_clip_is_not_tested(tmp_path, voices):
         ("model.size=big", "model.size=big: must be a whole number"),
         ("model.size=2048", "too little speech.*synthetic-000"),
         ("model.alpha=2", "model.alpha=2: must be"),
-        ("+model.eta=0.1", "model.eta: is no setting"),
+        ("+model.eta=0.1", "model.eta: no such setting"),
         ("model.stages=[gvq,x]", "model.stages"),
         ("features.dim=41", "features.dim=41: must be a multiple of 2"),
         ("features.sample_rate=22050", "is at 16000 Hz"),
@@ -317,7 +324,7 @@ def test_a_copy_of_a_training_clip_is_not_tested(tmp_path, voices):
         ("backend=fast", "backend=fast"),
         ("trainer.accelerator=tpu", "no device tpu"),
         ("trainer.devices=0", "trainer: "),
-        ("rooms=4", "only model=supervector"),
+        ("rooms=4", "model.channels: no such setting"),
         ("+split.val=2", "split: has only"),
         ("cache=null", "cache=None: must be"),
         ("backend=triton", "does not run on"),

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import soundfile
 
-from spkid_torch.data.corpora import synthetic
+from spkid_torch.corpora import synthetic
 
 SENTENCES = {
     "SA1": "she had your dark suit in greasy wash water all year",

@@ -1,3 +1,3 @@
 # A folder for each speaker, in which each subfolder is a session.
-_target_: spkid_torch.data.corpora.folder.read
+_target_: spkid_torch.corpora.folder.read
 path: ???

@@ -1,3 +1,3 @@
 # A folder with wav.scp, utt2spk and, optionally, segments.
-_target_: spkid_torch.data.corpora.kaldi.read
+_target_: spkid_torch.corpora.kaldi.read
 path: ???

@@ -1,3 +1,3 @@
 # A CSV with the columns path and speaker, and optionally session, split, start and end.
-_target_: spkid_torch.data.corpora.manifest.read
+_target_: spkid_torch.corpora.manifest.read
 path: ???

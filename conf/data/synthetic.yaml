@@ -1,5 +1,5 @@
 # Source-filter voices, for trying the tools. Accuracy on them says nothing about real speech.
-_target_: spkid_torch.data.corpora.synthetic.read
+_target_: spkid_torch.corpora.synthetic.read
 path: null  # Only so that a forgotten data=folder gets a clear message.
 store: ${cache}/synthetic
 speakers: 20

@@ -1,5 +1,5 @@
 # TIMIT, as SPHERE or converted. null selects everything.
-_target_: spkid_torch.data.corpora.timit.read
+_target_: spkid_torch.corpora.timit.read
 path: ???
 sections: null  # Of [TRAIN, TEST].
 dialects: null  # Of [DR1, ..., DR8].

@@ -6,8 +6,8 @@ defaults:
   - _self_
 split:
   test: 0
-rehearse: false
+validate: false
 background: null
-rooms: 40
 model:
-  nuisances: 20  # With the rooms, as many directions as fit in 5 MB.
+  channels: 40
+  nuisances: 20  # With the channels, as many directions as fit in 5 MB.

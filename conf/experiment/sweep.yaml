@@ -1,5 +1,5 @@
 # @package _global_
-# What the experiments share. They report test accuracy only, so they skip the rehearsal.
-rehearse: false
+# What the experiments share. They report test accuracy only, so they skip the validation pass.
+validate: false
 hydra:
   mode: MULTIRUN

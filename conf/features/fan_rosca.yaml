@@ -1,4 +1,5 @@
 # Fan and Rosca: D/2 + 1 filters, c0 dropped, the mean removed, deltas appended.
+_target_: spkid_torch.features.MFCC
 dim: 40  # D
 sample_rate: 16000
 frame_seconds: 0.032

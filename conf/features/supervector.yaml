@@ -1,4 +1,5 @@
 # Many cepstra with their mean left in: each of the model's streams takes what it needs of both.
+_target_: spkid_torch.features.MFCC
 dim: 82
 sample_rate: 16000
 frame_seconds: 0.025

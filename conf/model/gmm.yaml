@@ -7,4 +7,4 @@ model:
   name: gmm
   stages: [lbg, em]
   em_iterations: 10
-  floor: 0.1
+  floor: 0.1  # For every stage. model.em.floor or model.mmd.floor sets it for one.

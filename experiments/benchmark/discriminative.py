@@ -1,6 +1,7 @@
 """GVQ and MMD against NumPy versions that take a group or an utterance at a time."""
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +10,16 @@ import torch
 from experiments.benchmark.race import Result, agree, fastest
 from experiments.benchmark.speech import Corpus, Shape
 from experiments.timing import timed
-from spkid_torch.algorithms.em import EM
-from spkid_torch.algorithms.gvq import GVQ
-from spkid_torch.algorithms.labelled import Labelled
-from spkid_torch.algorithms.lbg import LBG
-from spkid_torch.algorithms.mmd import MMD
-from spkid_torch.algorithms.stage import Stage, Training, run
-from spkid_torch.models import Codebooks, Mixtures, SpeakerModel
+from spkid_torch.gmm.em import EM
+from spkid_torch.gmm.mmd import MMD
+from spkid_torch.gmm.model import Mixtures
+from spkid_torch.models.base import SpeakerModel
+from spkid_torch.models.labelled import Labelled
+from spkid_torch.models.recipe import run
+from spkid_torch.models.stage import Stage, Training
+from spkid_torch.vq.gvq import GVQ
+from spkid_torch.vq.lbg import LBG
+from spkid_torch.vq.model import Codebooks
 
 _MOST_MMD_SPEAKERS = 700  # An iteration scores every speaker's speech against every speaker.
 
@@ -91,7 +95,7 @@ def numpy_mmd(
 
 
 def _ours(stage: Stage, speech: Labelled, start: SpeakerModel) -> Callable[[], SpeakerModel]:
-    return lambda: run([stage], Training(speech, model=type(start)(**start.state_dict())))
+    return lambda: run([stage], Training(speech, model=deepcopy(start)))
 
 
 def gvq(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:

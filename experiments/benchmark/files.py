@@ -12,12 +12,13 @@ from experiments.benchmark.scoring import as_sklearn, by_sklearn
 from experiments.benchmark.speech import Corpus, Shape
 from experiments.timing import timed
 from spkid_torch import FeatureSettings, Frames, Identifier
-from spkid_torch.algorithms.em import EM
-from spkid_torch.algorithms.labelled import Labelled
-from spkid_torch.algorithms.lbg import LBG
-from spkid_torch.algorithms.stage import Training, run
-from spkid_torch.data.clips import Clip
+from spkid_torch.audio.clips import Clip
+from spkid_torch.gmm.em import EM
+from spkid_torch.models.labelled import Labelled
+from spkid_torch.models.recipe import run
+from spkid_torch.models.stage import Training
 from spkid_torch.storage import Speaker, Stored
+from spkid_torch.vq.lbg import LBG
 
 
 def _accuracies(clips: list[Clip], *answers: list[str]) -> str:

@@ -1,6 +1,7 @@
 """k-means and EM for all speakers, from the same start and for the same iterations."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 
 import faiss
 import numpy as np
@@ -12,11 +13,12 @@ from sklearn.mixture import GaussianMixture
 from experiments.benchmark.race import Result, agree, fastest
 from experiments.benchmark.speech import Corpus, Shape
 from experiments.timing import timed
-from spkid_torch.algorithms import lbg
-from spkid_torch.algorithms.em import EM
-from spkid_torch.algorithms.labelled import Labelled
-from spkid_torch.algorithms.stage import Training
-from spkid_torch.models import Codebooks, Mixtures
+from spkid_torch.gmm.em import EM
+from spkid_torch.gmm.model import Mixtures
+from spkid_torch.models.labelled import Labelled
+from spkid_torch.models.stage import Training
+from spkid_torch.vq import lbg
+from spkid_torch.vq.model import Codebooks
 
 KMEANS_ITERATIONS, EM_ITERATIONS = 10, 5
 
@@ -73,7 +75,7 @@ def _em(speech: Labelled, shape: Shape) -> Result:
 
     def by_us(iterations: int = EM_ITERATIONS) -> Mixtures:
         start = Mixtures(weights, centres, speech.spread.expand_as(centres), speech.origin)
-        training = Training(speech, model=start)
+        training = Training(speech, model=deepcopy(start))
         for index in range(iterations):
             stage.step(training, 1 + index)
         return training.current(Mixtures)

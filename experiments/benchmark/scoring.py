@@ -12,11 +12,14 @@ from experiments.benchmark.race import Result, agree, fastest
 from experiments.benchmark.speech import Corpus, Shape
 from experiments.timing import timed
 from spkid_torch import Frames
-from spkid_torch.algorithms.em import EM
-from spkid_torch.algorithms.lbg import LBG
-from spkid_torch.algorithms.pruning import pruned_scores
-from spkid_torch.algorithms.stage import Training, run
-from spkid_torch.models import Codebooks, FrameModel, Mixtures
+from spkid_torch.gmm.em import EM
+from spkid_torch.gmm.model import Mixtures
+from spkid_torch.models.base import FrameModel
+from spkid_torch.models.pruning import pruned_scores
+from spkid_torch.models.recipe import run
+from spkid_torch.models.stage import Training
+from spkid_torch.vq.lbg import LBG
+from spkid_torch.vq.model import Codebooks
 
 _WORK = 4e10  # Multiply-adds, about, for each shape.
 _FEWEST_CLIPS = 12
@@ -114,6 +117,6 @@ def _race(
     rate = 2 * len(frames.values) * model.form().weights.numel() / ours
     yield Result(f"{kind} scoring", str(shape), ours, peer, theirs, f"{rate / product_rate():.2f}")
     if shape.speakers >= 500:
-        ours, pruned = timed(lambda: pruned_scores(frames, model.kept_form(), 5))
+        ours, pruned = timed(lambda: pruned_scores(frames, model.derived(model.form), 5))
         agree("pruning", pruned.amax(1), expected.amax(1), 1e-3)
         yield Result(f"{kind} identification, pruned", str(shape), ours, peer, theirs)

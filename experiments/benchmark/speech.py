@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 
 from spkid_torch import MFCC, FeatureSettings, Frames
-from spkid_torch.algorithms.labelled import Labelled
-from spkid_torch.data.clips import Clip
-from spkid_torch.data.corpora import manifest
-from spkid_torch.data.extraction import Extractor
-from spkid_torch.data.splits import split_clips
+from spkid_torch.audio.clips import Clip
+from spkid_torch.audio.extraction import Extractor
+from spkid_torch.corpora import manifest
+from spkid_torch.corpora.splits import split_clips
+from spkid_torch.models.labelled import Labelled
 
 
 class Shape(NamedTuple):

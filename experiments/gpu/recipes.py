@@ -34,7 +34,7 @@ def train(manifest: Path, *overrides: str) -> dict[str, Any]:
 
 def recipes(setup: Setup) -> Iterator[Row]:
     known = sorted(Path(str(each)).stem for each in (files("spkid_torch.conf") / "model").iterdir())
-    small = ["model.size=2", "model.kmeans_iterations=1", "rehearse=false"] * setup.tiny
+    small = ["model.size=2", "model.kmeans_iterations=1", "validate=false"] * setup.tiny
     cpu = "trainer.accelerator=cpu", f"backend={'torch' if setup.device.type == 'cpu' else 'numba'}"
     ours = (
         f"trainer.accelerator={setup.device.type}",
@@ -44,7 +44,7 @@ def recipes(setup: Setup) -> Iterator[Row]:
         work = f"spkid-train model={recipe}"
         job = partial(train, setup.manifest, f"model={recipe}", *small)
         if not number:
-            job(*cpu, "rehearse=false")  # Imports and compiles.
+            job(*cpu, "validate=false")  # Imports and compiles.
         expected = job(*cpu)
         accuracy, clips = expected["accuracy"], expected["counts"]["test_clips"]
         yield Row(work, f"{expected['backend']} on cpu", expected["wall"], note=f"{accuracy:.1%}")

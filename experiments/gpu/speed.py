@@ -1,6 +1,7 @@
 """Scoring, training and MFCCs beside their peers. Speed does not mind random input."""
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -13,16 +14,19 @@ from experiments.gpu import plain
 from experiments.gpu.meter import Setup, measured
 from experiments.gpu.rows import Row
 from spkid_torch import MFCC, FeatureSettings, Frames, kernels
-from spkid_torch.algorithms import lbg
-from spkid_torch.algorithms.em import EM
-from spkid_torch.algorithms.gvq import GVQ
-from spkid_torch.algorithms.labelled import Labelled
-from spkid_torch.algorithms.lbg import LBG
-from spkid_torch.algorithms.mmd import MMD
-from spkid_torch.algorithms.pndm import PNDM
-from spkid_torch.algorithms.stage import Stage, Training, run
+from spkid_torch.gmm.em import EM
+from spkid_torch.gmm.mmd import MMD
+from spkid_torch.gmm.model import Mixtures
 from spkid_torch.kernels.agreement import Case
-from spkid_torch.models import Codebooks, FrameModel, Mixtures, SpeakerModel
+from spkid_torch.models.base import FrameModel, SpeakerModel
+from spkid_torch.models.labelled import Labelled
+from spkid_torch.models.recipe import run
+from spkid_torch.models.stage import Stage, Training
+from spkid_torch.vq import lbg
+from spkid_torch.vq.gvq import GVQ
+from spkid_torch.vq.lbg import LBG
+from spkid_torch.vq.model import Codebooks
+from spkid_torch.vq.pndm import PNDM
 
 Job = Callable[[], Any]
 
@@ -88,7 +92,7 @@ def _speech(setup: Setup, dim: int) -> Labelled:
 
 
 def _trained(stages: list[Stage], speech: Labelled, start: SpeakerModel | None) -> SpeakerModel:
-    return run(stages, Training(speech, model=start and type(start)(**start.state_dict())))
+    return run(stages, Training(speech, model=deepcopy(start)))
 
 
 def _fit(speech: Labelled, model: FrameModel) -> Tensor:
@@ -103,7 +107,7 @@ def training(setup: Setup) -> Iterator[Row]:
     books, x = _trained([LBG(size, 1)], speech, None), _padded(speech)
 
     def kmeans() -> Codebooks:
-        lbg.kmeans(moved := Codebooks(**books.state_dict()), speech, 10, 0)
+        lbg.kmeans(moved := deepcopy(books), speech, 10, 0)
         return moved
 
     def plain_kmeans() -> Codebooks:
@@ -120,7 +124,7 @@ def training(setup: Setup) -> Iterator[Row]:
     start, padded = _trained([LBG(size, 1), EM(0)], voices, None), _padded(voices)
 
     def em() -> SpeakerModel:
-        state = Training(voices, model=start)
+        state = Training(voices, model=deepcopy(start))
         for index in range(iterations):
             EM().step(state, 1 + index)
         return state.current(Mixtures)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from spkid_torch.evaluation.runs import UNKNOWN
+from spkid_torch.report.runs import UNKNOWN
 
 Names = Mapping[str | None, str]
 """What to print for each speaker, and for None, a stranger."""

@@ -8,8 +8,8 @@ import click
 
 import spkid_torch
 from spkid_torch.cli import common
-from spkid_torch.errors import require, some
-from spkid_torch.evaluation.runs import SYNTHETIC
+from spkid_torch.errors import abridged, require
+from spkid_torch.report.runs import SYNTHETIC
 
 
 @click.command()
@@ -35,7 +35,7 @@ def enroll(
     With --name, it is that speaker's files and folders.
     """
     from spkid_torch.background import SHIPPED, is_under
-    from spkid_torch.data.corpora.folder import AUDIO_SUFFIX
+    from spkid_torch.corpora.folder import AUDIO_SUFFIX
 
     require(
         not AUDIO_SUFFIX.fullmatch(Path(model).suffix),
@@ -59,9 +59,8 @@ def enroll(
     for outcome in outcomes:
         common.complain(*outcome.warnings, kind="Warning")
         if outcome.added:
-            click.echo(
-                f"Enrolled {_counted(outcome.added.total(), 'clip')} of {some([*outcome.added])}."
-            )
+            clips = _counted(outcome.added.total(), "clip")
+            click.echo(f"Enrolled {clips} of {abridged([*outcome.added])}.")
         if outcome.repeated:
             click.echo(f"Passed over {_counted(len(outcome.repeated), 'clip')} already enrolled.")
     click.echo(f"{model} has {_counted(len(identifier.speakers), 'speaker')}.")
@@ -117,9 +116,8 @@ def info(model: str, as_json: bool) -> None:
         common.print_json(facts)
         return
     recipe, features = facts["recipe"], facts["features"]
-    click.echo(
-        f"model      {recipe['name']}, S={recipe.get('size')}, format {facts['format_version']}"
-    )
+    size = f", S={recipe['size']}" if "size" in recipe else ""
+    click.echo(f"model      {recipe['name']}{size}, format {facts['format_version']}")
     click.echo(f"features   D={features['dim']} at {features['sample_rate']} Hz")
     if facts["speakers"]:
         click.echo(f"threshold  {_threshold(facts)}")

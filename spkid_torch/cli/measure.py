@@ -6,9 +6,9 @@ import click
 
 import spkid_torch
 from spkid_torch.cli import common
-from spkid_torch.errors import require, some
-from spkid_torch.evaluation.runs import SYNTHETIC, read_runs
+from spkid_torch.errors import abridged, require
 from spkid_torch.files import write_csv, write_json
+from spkid_torch.report.runs import SYNTHETIC, read_runs
 
 _LABELS = {
     "accuracy": "accuracy",
@@ -51,7 +51,7 @@ def evaluate(
     device: str | None,
 ) -> None:
     """Measure MODEL on a manifest's test rows, or on a folder with a folder a speaker."""
-    from spkid_torch.evaluation import plots
+    from spkid_torch.report import plots
 
     require(
         not scores or scores.resolve() not in (Path(clips).resolve(), Path(model).resolve()),
@@ -98,8 +98,8 @@ def evaluate(
 @click.option("--out", type=_folder, help="Where report.csv and report.html go. [default: FOLDER]")
 def report(folder: Path, out: Path | None) -> None:
     """Compare the runs of a sweep: a table here, and a CSV file and an HTML page."""
-    from spkid_torch.evaluation.page import write_page
-    from spkid_torch.evaluation.sweep import Sweep
+    from spkid_torch.report.page import write_page
+    from spkid_torch.report.sweep import Sweep
 
     runs, unfinished = read_runs(folder)
     sweep, out = Sweep(runs), out or folder
@@ -117,5 +117,5 @@ def report(folder: Path, out: Path | None) -> None:
     if sweep.synthetic:
         click.echo(f"\nThese runs include {SYNTHETIC}.")
     if unfinished:
-        common.complain(f"unfinished or untested: {some(unfinished)}", kind="Warning")
+        common.complain(f"unfinished or untested: {abridged(unfinished)}", kind="Warning")
     click.echo(f"\n{out / 'report.csv'}\n{out / 'report.html'}")

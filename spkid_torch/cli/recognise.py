@@ -8,7 +8,7 @@ import click
 import spkid_torch
 from spkid_torch.cli import common, labels
 from spkid_torch.errors import AudioError
-from spkid_torch.evaluation.runs import SYNTHETIC
+from spkid_torch.report.runs import SYNTHETIC
 
 if TYPE_CHECKING:
     from spkid_torch.identifier import Identifier, Match
@@ -46,8 +46,8 @@ def identify(
 
     A file that cannot be judged does not stop the others, and makes the exit status 2.
     """
-    from spkid_torch.data.audio import name_of
-    from spkid_torch.data.sources import as_sources
+    from spkid_torch.audio.decoding import name_of
+    from spkid_torch.corpora.sources import as_sources
 
     if as_json and rttm:
         raise click.UsageError("give --json or --rttm, not both")
@@ -121,7 +121,7 @@ def _print_caveats(identifier: "Identifier", false_accept: float | None) -> None
             " gets a name too; spkid calibrate gives it a threshold",
             kind="Note",
         )
-    elif identifier.stored.calibration and identifier.model.kind != "supervectors":
+    elif not identifier.model.independent:
         common.complain(
             "this model's threshold is on a speaker's lead over the next five", kind="Note"
         )

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from spkid_torch.errors import CorpusError, some
+from spkid_torch.errors import CorpusError, abridged
 from spkid_torch.evaluation import metrics
-from spkid_torch.models import SpeakerModel
+from spkid_torch.models.base import SpeakerModel
 
 
 class Scored(NamedTuple):
@@ -34,7 +34,7 @@ class Scored(NamedTuple):
             copies += [names[row]] * (first != row)
         rows = list(firsts.values())
         kept = ([each[row] for row in rows] for each in (names, digests, speakers))
-        warnings = [f"repeated audio counts once: {some(copies)}"] * bool(copies)
+        warnings = [f"repeated audio counts once: {abridged(copies)}"] * bool(copies)
         return cls(scores[rows], next(kept), next(kept), next(kept), warnings)
 
 
@@ -63,8 +63,8 @@ def evaluate(
     """From the test `clips` of the speakers with these `names`, and the clips of strangers."""
     numbers = {name: number for number, name in enumerate(names)}
     labels = torch.tensor([numbers[name] for name in clips.speakers])
-    scores = model.evidence(clips.scores)
-    strangers = model.evidence(unknown.scores) if unknown else None
+    scores = model.normalised(clips.scores)
+    strangers = model.normalised(unknown.scores) if unknown else None
     places = metrics.ranks(scores, labels)
     right, own = places == 1, scores.gather(1, labels.unsqueeze(1)).squeeze(1)
     tradeoff = _tradeoff(scores, labels, strangers)

@@ -1,17 +1,21 @@
 """MFCCs for a batch of clips of unequal length, as HTK computes them."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from itertools import pairwise
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torchaudio.compliance.kaldi import get_mel_banks
 from torchaudio.functional import create_dct
 
 from spkid_torch.devices import no_autocast
 from spkid_torch.errors import AudioError, require
+from spkid_torch.features.base import FrontEnd
 from spkid_torch.features.settings import FeatureSettings
 from spkid_torch.frames import Frames, offsets_of, ranges
+from spkid_torch.settings import build, named_parameters
 
 _FULL_SCALE = 32768  # HTK floors a filter's output at 1, for samples at 16-bit scale.
 _TILE_SAMPLES = {"cpu": 1 << 19, "cuda": 1 << 26}  # A CPU's spectra stay in its cache.
@@ -20,21 +24,25 @@ _FILTERS_A_BAND = 8
 _REACH = 2  # The frames on each side that a derivative is taken over.
 
 
-class MFCC(nn.Module):
-    """Turns waveforms into packed frames. A clip's features never depend on its batch."""
+class MFCC(FrontEnd, name="mfcc"):
+    """Takes a `FeatureSettings`, or its fields by name."""
 
     window: Tensor
     filters: Tensor
     cosines: Tensor
 
-    def __init__(self, settings: FeatureSettings | None = None) -> None:
-        super().__init__()
-        self.settings = settings = settings or FeatureSettings()
+    def __init__(self, settings: FeatureSettings | None = None, **fields: Any) -> None:
+        given = asdict(settings) if settings else {}
+        self.settings = settings = build(FeatureSettings, given | fields, "features")
+        super().__init__(**{name: getattr(settings, name) for name in named_parameters(FrontEnd)})
         window = torch.hamming_window(settings.frame_samples, periodic=False) * _FULL_SCALE
         self.register_buffer("window", window.float(), persistent=False)
         self.register_buffer("filters", mel_filters(settings).float(), persistent=False)
         self.register_buffer("cosines", liftered_dct(settings).float(), persistent=False)
         self._bands = bands_of(self.filters)
+
+    def arguments(self) -> dict[str, Any]:
+        return asdict(self.settings)
 
     @no_autocast()
     def forward(self, waveforms: Sequence[Tensor] | Tensor) -> Frames:
@@ -55,7 +63,7 @@ class MFCC(nn.Module):
         for first, last in pairwise(offsets_of(groups.unique(return_counts=True)[1]).tolist()):
             out = values[offsets[first] : offsets[last]]
             self._features(waveforms[first:last], samples[first:last].to(out.device), out)
-        return Frames(values, offsets.to(values.device))
+        return Frames.between(values, offsets.numpy())
 
     def _features(self, waveforms: Sequence[Tensor], samples: Tensor, out: Tensor) -> None:
         settings, device = self.settings, out.device
@@ -127,7 +135,7 @@ def mel_filters(settings: FeatureSettings) -> Tensor:
     banks, _ = get_mel_banks(
         settings.filters, size, rate, settings.low_hz, settings.top_hz, 100.0, -500.0, 1.0
     )
-    banks = nn.functional.pad(banks, (0, 1)).T.contiguous()
+    banks = torch.nn.functional.pad(banks, (0, 1)).T.contiguous()
     # HTK rounds the band's edges inward to whole bins.
     banks[: int(settings.low_hz * size / rate + 1.5)] = 0
     banks[int(settings.top_hz * size / rate + 0.5) :] = 0

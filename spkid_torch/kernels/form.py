@@ -10,6 +10,9 @@ from torch import Tensor
 INT16_NORM = 32_000
 """The length that quantised vectors are given: each fits int16, and their product int32."""
 
+LEAST_COUNT = 1e-4
+"""Frames' worth under which a component counts as empty."""
+
 _SKETCH_VARIANCE = 0.98
 
 
@@ -124,6 +127,11 @@ class Statistics(NamedTuple):
     def means(self) -> Tensor:
         """Relative to the origin, and 0 for a component without frames."""
         return self.sums / self.counts.clamp_min(1e-10).unsqueeze(-1)
+
+    def centres(self, origin: Tensor, earlier: Tensor) -> Tensor:
+        """The means as frames, in float32. A component without frames keeps its `earlier` one."""
+        filled = (self.counts >= LEAST_COUNT).unsqueeze(-1)
+        return self.means().float().add_(origin).where(filled, earlier)
 
     def scatter(self, centres: Tensor) -> Tensor:
         """Summed squared deviations from `centres`, which are relative to the origin."""

@@ -1,51 +1,109 @@
-"""What all speaker models share."""
+"""The one interface by which speakers are enrolled, removed and scored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import ClassVar, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from spkid_torch import kernels
+from spkid_torch.calibration import Roster
 from spkid_torch.devices import no_autocast
+from spkid_torch.errors import SpkidError, require
 from spkid_torch.frames import Frames
+from spkid_torch.models.labelled import Labelled
+from spkid_torch.models.pruning import pruned_scores
+from spkid_torch.parts import Part
 
-_COHORT = 5
+if TYPE_CHECKING:
+    from spkid_torch.models.recipe import Recipe
+
+_RIVALS = 5
 
 
-class SpeakerModel(nn.Module, ABC):
-    """Holds all speakers in buffers, so that `type(model)(**model.state_dict())` rebuilds it."""
+class Batch(NamedTuple):
+    """Clips with their speakers' numbers. Each speaker's lie together."""
 
-    kind: ClassVar[str]
-    """Its name in a model file."""
-    normalisation: ClassVar[str]
-    """What `evidence` is, in words."""
+    frames: Frames
+    labels: Tensor
 
-    def __init__(self, **buffers: Tensor) -> None:
-        super().__init__()
-        for name, value in buffers.items():
-            self.register_buffer(name, value)
+
+class Comparison(NamedTuple):
+    """How some of a `speaker`'s clips, numbered as they were enrolled, score for an `other`."""
+
+    speaker: int
+    other: int
+    score: float
+    clips: Sequence[int] = ()
+
+
+class Likeness(NamedTuple):
+    """What an enrolment shows of clips that may be under the wrong name."""
+
+    within: Sequence[Comparison] = ()
+    """Parts of a speaker's audio against the rest."""
+    known: Sequence[Comparison] = ()
+    """A known speaker's new audio against whoever it is most like."""
+    new: Sequence[Comparison] = ()
+    """A new speaker against the most alike of those before them."""
+
+
+class SpeakerModel(Part, ABC):
+    """All speakers, numbered from 0. Enrolling and removing give a new model."""
+
+    independent: ClassVar[bool] = True
+    """Whether a speaker's normalised scores stay the same when others come and go."""
+
+    @property
+    def kind(self) -> str:
+        return self.type_name
+
+    @property
+    @abstractmethod
+    def normalisation(self) -> str:
+        """What `normalised` does, in words."""
 
     @property
     @abstractmethod
     def speakers(self) -> int: ...
 
+    @property
+    def cohort(self) -> list[str]:
+        """Whose each of the vectors is that scores are normalised against."""
+        return []
+
     @abstractmethod
     def forward(self, frames: Frames) -> Tensor:
         """Scores, `(utterances, speakers)`. Higher is better."""
 
-    @abstractmethod
-    def without(self, speaker: int) -> Self:
-        """A model with none of this speaker's own parameters."""
+    def shortlist(self, frames: Frames, top: int, fewest: int = 20) -> Tensor:
+        """The same scores for the `top` speakers. All but the `fewest` best may get -inf."""
+        return self(frames)
 
-    def evidence(self, scores: Tensor) -> Tensor:
-        """What a threshold is applied to: scores that can be compared between utterances."""
+    def normalised(self, scores: Tensor) -> Tensor:
+        """Scores that can be compared between utterances, and so with a threshold."""
         return scores
 
-    def threshold(self, false_accept: float, among: int) -> float | None:
-        """What this share of strangers pass for any of `among` speakers, if the model knows."""
-        return None
+    def roster(self) -> Roster:
+        """What a calibrator may know of the enrolled speakers."""
+        return Roster(self.speakers)
+
+    @abstractmethod
+    def enroll(
+        self, batches: Iterable[Batch], names: Sequence[str], recipe: "Recipe"
+    ) -> tuple[Self, Likeness]:
+        """Take in more speech. `names` are the known speakers' and then the new ones'."""
+
+    @abstractmethod
+    def remove(self, speaker: int) -> Self: ...
+
+    def without_in_cohort(self, name: str) -> Self:
+        return self
+
+    def emptied(self) -> Self:
+        """The background alone, for other speakers to be enrolled on."""
+        raise SpkidError(f"holds {self.kind}; train it with model=supervector")
 
 
 class FrameModel(SpeakerModel):
@@ -54,20 +112,15 @@ class FrameModel(SpeakerModel):
     A buffer of one axis is shared. Every other has the speakers on its first.
     """
 
+    independent = False
     normalisation = "the lead over the five best other speakers"
 
-    _kept: tuple[object, object, kernels.Form] | None = None
+    def __init__(self, **buffers: Tensor) -> None:
+        super().__init__()
+        self.register_buffers(**buffers)
 
     @abstractmethod
     def form(self) -> kernels.Form: ...
-
-    def kept_form(self) -> kernels.Form:
-        """The form, made again only when a buffer has changed. It can cost more than pruning."""
-        buffers = list(self.buffers())  # Kept too, so that no other tensor takes their ids.
-        state = [(id(each), each.is_inference() or each._version) for each in buffers]
-        if self._kept is None or self._kept[0] != state:
-            self._kept = state, buffers, self.form()
-        return self._kept[2]
 
     @no_autocast()
     def forward(self, frames: Frames | Tensor) -> Tensor:
@@ -80,13 +133,49 @@ class FrameModel(SpeakerModel):
             return self.form().dense(frames).mean(-2)
         return (kernels.score(frames, self.form()) / frames.lengths.unsqueeze(1)).float()
 
-    def evidence(self, scores: Tensor) -> Tensor:
+    @no_autocast()
+    def shortlist(self, frames: Frames, top: int, fewest: int = 20) -> Tensor:
+        return pruned_scores(frames, self.derived(self.form), top, fewest)
+
+    def normalised(self, scores: Tensor) -> Tensor:
         """The lead over the best other speakers, since a score alone mostly tells what was said."""
-        count = min(_COHORT, self.speakers - 1)
+        count = min(_RIVALS, self.speakers - 1)
         if not count:
             return scores
         best = scores.topk(count + 1).values
         return scores - (best.sum(1, keepdim=True) - scores.maximum(best[:, -1:])) / count
+
+    def enroll(
+        self, batches: Iterable[Batch], names: Sequence[str], recipe: "Recipe"
+    ) -> tuple[Self, Likeness]:
+        """Run the model's own recipe on the new speakers alone."""
+        for key, stage in recipe.stages:
+            require(
+                not (stage.discriminative or stage.pools_speakers),
+                f"{key.upper()} trained this model's speakers against each other, so one added"
+                " later would be judged unfairly; run spkid-train again with everyone, or enrol"
+                " into a new file",
+            )
+        if not (batches := list(batches)):
+            return self, Likeness()
+        labels, order = torch.cat([batch.labels for batch in batches]).sort(stable=True)
+        require(
+            int(labels[0]) >= self.speakers,
+            f"{names[int(labels[0])]} is enrolled, and {self.kind} cannot take more speech;"
+            " remove the speaker and enrol all their recordings at once",
+        )
+        clips = [clip for batch in batches for clip in batch.frames.unpack()]
+        speech = Labelled(Frames.pack([clips[at] for at in order.tolist()]), labels - self.speakers)
+        fewest, speaker = speech.by_speaker.lengths.min(0)
+        require(
+            int(fewest) >= recipe.least_frames,
+            f"{names[self.speakers + int(speaker)]}: too little speech; give more",
+        )
+        return self.joined(recipe.trained(speech)), Likeness()
+
+    def remove(self, speaker: int) -> Self:
+        require(self.speakers > 1, "that is the model's only speaker; delete the file instead")
+        return self._changed(lambda _, own: torch.cat([own[:speaker], own[speaker + 1 :]]))
 
     def joined(self, *others: Self) -> Self:
         """This model's speakers and then the others'."""
@@ -97,10 +186,8 @@ class FrameModel(SpeakerModel):
         )
 
     def only(self, speakers: Tensor | slice) -> Self:
+        """A slice shares this model's memory, so updating it updates this model."""
         return self._changed(lambda _, own: own[speakers])
-
-    def without(self, speaker: int) -> Self:
-        return self._changed(lambda _, own: torch.cat([own[:speaker], own[speaker + 1 :]]))
 
     def _changed(self, change: Callable[[str, Tensor], Tensor]) -> Self:
         buffers = self.named_buffers(remove_duplicate=False)

@@ -15,10 +15,10 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf.errors import OmegaConfBaseException
 
 from spkid_torch.errors import SpkidError, explained, require
-from spkid_torch.evaluation.runs import summary
+from spkid_torch.report.runs import summary
 from spkid_torch.training import overrides, process
 
 log = logging.getLogger(__name__)
@@ -55,19 +55,20 @@ OmegaConf.register_new_resolver("sweep_name", sweep_name, replace=True)
 def train(config: DictConfig) -> float | None:
     """Gives the accuracy on validation speech, for a sweeper to maximise."""
     process.prepare()
-    from spkid_torch.data import recall  # torch is slow to import.
-    from spkid_torch.training import job
+    from spkid_torch.corpora import recall  # torch is slow to import.
+    from spkid_torch.training.job import Job
 
     hydra_config = HydraConfig.get()
     folder = Path(hydra_config.runtime.output_dir)
     sweeping = hydra_config.mode == RunMode.MULTIRUN
     try:
         with explained(), recall.keeping_audio(sweeping):
+            job = Job(overrides.resolved(config))
             require(
-                config.get("rehearse") or not (sweeping and "direction" in hydra_config.sweeper),
-                "rehearse=false: leaves no validation accuracy to maximise; leave it true",
+                job.options.validate or not (sweeping and "direction" in hydra_config.sweeper),
+                "validate=false: leaves no validation accuracy to maximise; leave it true",
             )
-            metrics = job.run(_resolved(config), folder)
+            metrics = job.run(folder)
     except SpkidError as error:
         if not sweeping:
             sys.exit(f"Error: {error}")
@@ -80,18 +81,10 @@ def train(config: DictConfig) -> float | None:
     return metrics.get("validation_accuracy")
 
 
-def _resolved(config: DictConfig) -> dict[str, Any]:
-    try:
-        values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    except MissingMandatoryValue as error:
-        raise SpkidError(f"{error.full_key} is needed; add {error.full_key}=...") from error
-    return cast(dict[str, Any], values)
-
-
 def main() -> None:
     process.prepare()
     gc.set_threshold(100_000)  # At the default of 700, importing spends a second collecting.
-    sys.argv[1:] = map(overrides.as_text, sys.argv[1:])
+    sys.argv[1:] = map(overrides.as_meant, sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then passes errors on rather than printing them.
     app = hydra.main("pkg://spkid_torch.conf", "config", version_base="1.3")(train)
     try:

@@ -1,30 +1,30 @@
-"""A run's TensorBoard events. Speakers' names go only into the file that ends `.confusion`."""
+"""What a finished run gives its loggers. Names go only into the file that ends `.confusion`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 
-from spkid_torch.evaluation.runs import CONFUSION_SUFFIX, Prediction, confusions, printable
+from spkid_torch.report.runs import CONFUSION_SUFFIX, Prediction, confusions, printable
 
 
 @contextmanager
-def logger_in(folder: Path, suffix: str = "") -> Iterator[TensorBoardLogger]:
-    """A logger with an events file of its own, whose name ends in `suffix`."""
+def in_utf8(folder: Path) -> Iterator[str]:
+    """A name for the folder that TensorBoard takes."""
     with TemporaryDirectory() as scratch:
-        if printable(os.fspath(folder)) != os.fspath(folder):  # TensorBoard takes only UTF-8 paths.
+        if printable(os.fspath(folder)) != os.fspath(folder):
             (link := Path(scratch, "run")).symlink_to(folder.absolute())
             folder = link
-        yield TensorBoardLogger(
-            folder, name="", version="", default_hp_metric=False, filename_suffix=suffix
-        )
+        yield os.fspath(folder)
 
 
-def publish(folder: Path, metrics: Mapping[str, Any], predictions: list[Prediction]) -> None:
+def publish(
+    loggers: Sequence[Logger], metrics: Mapping[str, Any], predictions: list[Prediction]
+) -> None:
     """Every run gives the same columns, since the HParams tab takes them from just one."""
     model = metrics["settings"]["model"]
     columns = {
@@ -37,15 +37,23 @@ def publish(folder: Path, metrics: Mapping[str, Any], predictions: list[Predicti
         "speech": "synthetic" if metrics["synthetic"] else "real",
     }
     final = {"final/accuracy": "accuracy", "final/validation_accuracy": "validation_accuracy"}
-    with logger_in(folder) as logger:
-        logger.log_hyperparams(
-            columns, {k: metrics[v] for k, v in final.items() if metrics[v] is not None}
-        )
-        logger.experiment.close()
-    if predictions:
-        from spkid_torch.evaluation import plots  # matplotlib is slow to import.
-
-        image = plots.pixels(plots.confusion(confusions(predictions), metrics["synthetic"]))
-        with logger_in(folder, CONFUSION_SUFFIX) as logger:
-            logger.experiment.add_image("final/confusion", image, 0, dataformats="HWC")
+    results = {tag: metrics[key] for tag, key in final.items() if metrics[key] is not None}
+    for logger in loggers:
+        if isinstance(logger, TensorBoardLogger):
+            logger.log_hyperparams(columns, results)
             logger.experiment.close()
+            if predictions:
+                _draw_confusions(logger.log_dir, predictions, metrics["synthetic"])
+        else:
+            logger.log_hyperparams(columns)
+            logger.log_metrics(results, 0)
+            logger.finalize("success")
+
+
+def _draw_confusions(folder: str, predictions: list[Prediction], synthetic: bool) -> None:
+    from spkid_torch.report import plots  # matplotlib is slow to import.
+
+    image = plots.pixels(plots.confusion(confusions(predictions), synthetic))
+    writer = TensorBoardLogger(folder, "", "", filename_suffix=CONFUSION_SUFFIX).experiment
+    writer.add_image("final/confusion", image, 0, dataformats="HWC")
+    writer.close()

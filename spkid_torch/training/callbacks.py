@@ -1,72 +1,100 @@
 """What happens around the steps: curves, timing, checkpoints and progress bars."""
 
 import time
-from typing import Any, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import lightning as L
+from lightning.pytorch.plugins import TorchCheckpointIO
 from tqdm import tqdm
 
-from spkid_torch.algorithms.stage import Report
-from spkid_torch.training.module import RecipeModule
-from spkid_torch.training.plan import FIT, REHEARSAL, Progress, Step
+from spkid_torch.models.stage import Report
+from spkid_torch.training import progress, sharing
+
+if TYPE_CHECKING:
+    from spkid_torch.training.module import Planned
 
 _LOG_SECONDS = 0.25
 
 
 class Recorder(L.Callback):
-    """Logs and times the steps, and saves the progress.
+    """Times the steps, gives every one's curves to the loggers, and keeps those that jobs share.
 
     Reading a report waits for the device, so reports are gathered and read a few times a second.
     """
 
-    def __init__(self, checkpoint_seconds: float) -> None:
-        self.checkpoint_seconds = checkpoint_seconds
-        self.unread: list[tuple[Step, Report]] = []
-        self.read_at = self.saved_at = 0.0
+    def on_train_start(self, trainer: L.Trainer, module: Any) -> None:
+        self.unread: list[tuple[Planned, Report]] = []
+        self.read_at, self.cached = time.perf_counter(), module.progress.cached_steps
 
-    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        self.read_at = self.saved_at = time.perf_counter()
-
-    def on_train_batch_end(
-        self, trainer: L.Trainer, pl_module: L.LightningModule, outputs: Any, batch: int, _: int
-    ) -> None:
-        if not trainer.is_global_zero:
+    def on_train_batch_end(self, trainer: L.Trainer, module: Any, report: Any, *_: Any) -> None:
+        if not trainer.is_global_zero or report is None:
             return
-        module = cast(RecipeModule, pl_module)
-        step, now = module.plan[batch], time.perf_counter()
-        self.unread.append((step, outputs or {}))
-        share = module.share_of(step)
-        due = step.ends_stage or now - self.saved_at >= self.checkpoint_seconds
-        if share or due or now - self.read_at >= _LOG_SECONDS:
-            progress = module.progress
-            self._read(module, step)
-            if share and not module.borrowed:
-                path, key = share
-                Progress(key, model=progress.model, curve=progress.curve).save(path)
-            if due:
-                progress.save(module.task.checkpoint)
-                self.saved_at = time.perf_counter()
-            self.read_at = time.perf_counter()
+        planned = module.plan[module.progress.done - 1]
+        self.unread.append((planned, report))
+        share, borrowed = (
+            sharing.place_of(module, planned),
+            module.progress.cached_steps > self.cached,
+        )
+        if share or planned.step.ends_stage or time.perf_counter() - self.read_at >= _LOG_SECONDS:
+            curve = self._read(module, borrowed)
+            if share and not borrowed:
+                sharing.keep(module, share, curve)
+            self.read_at, self.cached = time.perf_counter(), module.progress.cached_steps
 
-    def _read(self, module: RecipeModule, last: Step) -> None:
-        """Log the unread steps, and add their seconds to their stage's."""
-        progress, stage = module.progress, module.task.stages[last.place]
+    def on_train_end(self, trainer: L.Trainer, module: Any) -> None:
+        if self.unread:
+            self._read(module, borrowed=False)
+
+    def _read(self, module: Any, borrowed: bool) -> dict[str, float]:
+        """Log the unread steps, and add their seconds to their stage's. Gives the last curve."""
         curves = [{name: float(value) for name, value in r.items()} for _, r in self.unread]
-        name = stage.name if last.phase == FIT else REHEARSAL
-        seconds = time.perf_counter() - self.read_at
-        frames = len(curves) * stage.frames_a_step(module.phases[last.phase].speech)
-        progress.curve = dict(curves[-1])
-        for (step, _), curve in zip(self.unread, curves, strict=True):
-            accuracy = curve.pop("held_out_accuracy", None)
-            scalars = {f"train/{k}": v for k, v in curve.items()} if step.phase == FIT else {}
-            if accuracy is not None:
-                scalars["validation/accuracy"] = progress.validation_accuracy = accuracy
-            if step == last and step.phase == FIT and not module.borrowed:
-                scalars["train/frames_per_second"] = frames / seconds
-            for logger in module.loggers:
-                logger.log_metrics(scalars, step.tick)
-        progress.seconds[name] = progress.seconds.get(name, 0) + seconds
+        seconds, last = time.perf_counter() - self.read_at, self.unread[-1][0]
+        frames = len(curves) * last.step.stage.frames_a_step(last.training.speech)
+        for (planned, _), curve in zip(self.unread, curves, strict=True):
+            rate = (
+                {"frames_per_second": frames / seconds} if planned is last and not borrowed else {}
+            )
+            for logger in module.loggers if planned.final and curve | rate else ():
+                logger.log_metrics(
+                    {f"train/{k}": v for k, v in (curve | rate).items()}, planned.tick
+                )
+        name, totals = last.step.key if last.final else "validation", module.progress.seconds
+        totals[name] = totals.get(name, 0) + seconds
         self.unread.clear()
+        return curves[-1]
+
+
+class Checkpointer(L.Callback):
+    """Keeps one checkpoint, from the end of the last stage or at most so many seconds old."""
+
+    def __init__(self, path: Path, seconds: float, fingerprint: str) -> None:
+        self.path, self.seconds, self.fingerprint = path, seconds, fingerprint
+
+    def on_train_start(self, trainer: L.Trainer, module: Any) -> None:
+        self.saved_at, self.done = time.perf_counter(), module.progress.done
+
+    def on_train_batch_start(self, trainer: L.Trainer, module: Any, *_: Any) -> None:
+        """Before a step, and so after the validation of the one before it."""
+        if (done := module.progress.done) > self.done:
+            old = time.perf_counter() - self.saved_at >= self.seconds
+            if module.plan[done - 1].step.ends_stage or trainer.strategy.broadcast(old):
+                self.on_train_end(trainer, module)
+
+    def on_train_end(self, trainer: L.Trainer, module: Any) -> None:
+        trainer.save_checkpoint(self.path, weights_only=False)
+        self.on_train_start(trainer, module)
+
+    def on_save_checkpoint(self, trainer: L.Trainer, module: Any, state: dict[str, Any]) -> None:
+        state |= {"fingerprint": self.fingerprint, "done": module.progress.done}
+
+
+class CheckedIO(TorchCheckpointIO):
+    """Lightning's checkpoints, written whole or not at all, and with a checksum."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, **_: Any) -> None:  # type: ignore[override]
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        progress.save(checkpoint, Path(path))
 
 
 class StageBars(L.Callback):
@@ -74,23 +102,17 @@ class StageBars(L.Callback):
 
     bar: tqdm | None = None
 
-    def on_train_batch_start(
-        self, trainer: L.Trainer, pl_module: L.LightningModule, batch: int, _: int
-    ) -> None:
-        module = cast(RecipeModule, pl_module)
-        step = module.plan[batch]
-        if self.bar is None and trainer.is_global_zero:
-            name = module.task.stages[step.place].name
-            title = name if step.phase == FIT else f"{name} ({step.phase})"
-            self.bar = tqdm(None, title, step.total, False, initial=step.number, disable=None)
+    def on_train_batch_end(self, trainer: L.Trainer, module: Any, *_: Any) -> None:
+        planned = module.plan[module.progress.done - 1]
+        step, title = planned.step, planned.step.key + " (validation pass)" * (not planned.final)
+        if self.bar is not None and not step.number:
+            self.on_train_end(trainer, module)
+        if self.bar is None:
+            hidden = None if trainer.is_global_zero else True
+            self.bar = tqdm(None, title, step.total, False, initial=step.number, disable=hidden)
+        self.bar.update()
 
-    def on_train_batch_end(
-        self, trainer: L.Trainer, pl_module: L.LightningModule, outputs: Any, batch: int, _: int
-    ) -> None:
-        module = cast(RecipeModule, pl_module)
+    def on_train_end(self, trainer: L.Trainer, module: Any) -> None:
         if self.bar is not None:
-            self.bar.set_postfix(module.progress.curve, refresh=False)
-            self.bar.update()
-            if module.plan[batch].ends_stage:
-                self.bar.close()
-                self.bar = None
+            self.bar.close()
+        self.bar = None

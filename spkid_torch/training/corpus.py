@@ -1,50 +1,53 @@
-"""From the `data` and `split` configs to labelled frames."""
+"""From listed clips to labelled frames."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from hydra.utils import get_method
 from torch import Tensor
 from tqdm import tqdm
 
-from spkid_torch.algorithms.labelled import Labelled
-from spkid_torch.data.cache import Features, cached_features, key_of
-from spkid_torch.data.clips import Clip
-from spkid_torch.data.extraction import Extractor
-from spkid_torch.data.splits import split_clips
-from spkid_torch.errors import CorpusError, require, some
+from spkid_torch.audio.clips import Clip
+from spkid_torch.audio.decoding import Source
+from spkid_torch.audio.extraction import Extractor, on_all_cores
+from spkid_torch.corpora.cache import Features, cached_features, extracted
+from spkid_torch.corpora.keys import key_of
+from spkid_torch.errors import AudioError, CorpusError, abridged, require
 from spkid_torch.frames import Frames
-from spkid_torch.settings import build
+from spkid_torch.models.base import Batch
+from spkid_torch.models.labelled import Labelled
 from spkid_torch.storage import Speaker
 
 log = logging.getLogger(__name__)
 
+_CLIPS_AT_ONCE = 1024
+_AUGMENTED_SECONDS, _AUGMENTED_COPIES = 12, 8
 
-def listed_clips(config: Mapping[str, Any]) -> tuple[list[Clip], list[Clip]]:
-    """The training and the test clips."""
-    settings = dict(config["data"])
-    require("_target_" in settings, "data._target_ is needed")
-    read = get_method(settings.pop("_target_"))
-    require(config["split"].keys() == {"train", "test"}, "split: has only train and test")
-    return split_clips(build(read, settings, "data"), **config["split"], seed=config["seed"])
+
+def batches(frames: Frames, labels: Tensor) -> list[Batch]:
+    return list(map(Batch, frames.blocks(_CLIPS_AT_ONCE), labels.split(_CLIPS_AT_ONCE)))
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Clips and their features. Another process that is handed one maps the features anew."""
+    """Clips and their features. Another process that is handed one gets the features anew."""
 
     training: list[Clip]
+    """In order of speaker."""
     testing: list[Clip]
     extractor: Extractor
-    cache: Path
+    cache: Path | None
+    held: Mapping[Clip, Source] = field(default_factory=dict)
+    """What the clips that are in no file stand for."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Corpus, (self.training, self.testing, self.extractor, self.cache)
+        return Corpus, (self.training, self.testing, self.extractor, self.cache, self.held)
 
     @cached_property
     def names(self) -> list[str]:
@@ -53,15 +56,17 @@ class Corpus:
     @cached_property
     def _rows(self) -> dict[Clip, int]:
         """An order that every split of the same clips shares, and with it their features."""
-        clips = [*self.training, *self.testing]
+        clips = list(dict.fromkeys([*self.training, *self.testing]))
         clips.sort(key=lambda clip: (clip.split == "test", clip.speaker, str(clip.path), str(clip)))
         return {clip: row for row, clip in enumerate(clips)}
 
     @cached_property
     def _features(self) -> Features:
-        bar = tqdm(total=len(self._rows), desc="features", unit="clip", leave=False, disable=None)
-        with bar:
-            return cached_features(list(self._rows), self.extractor, self.cache, bar.update)
+        clips = list(self._rows)
+        with tqdm(total=len(clips), desc="features", unit="clip", leave=False, disable=None) as bar:
+            if self.cache:
+                return cached_features(clips, self.extractor, self.cache, bar.update)
+            return extracted([self.held.get(c, c) for c in clips], self.extractor, bar.update)
 
     @cached_property
     def key(self) -> str:
@@ -70,14 +75,15 @@ class Corpus:
 
     @cached_property
     def speech(self) -> Labelled:
-        return Labelled(self.frames(self.training), self.labels(self.training))
+        return Labelled(*self._labelled(self.training))
 
-    def frames(self, clips: list[Clip]) -> Frames:
-        return self._features.select([self._rows[clip] for clip in clips], self.cache)
+    def tests(self) -> list[Batch]:
+        return batches(*self._labelled(self.testing)) if self.testing else []
 
-    def labels(self, clips: list[Clip]) -> Tensor:
+    def _labelled(self, clips: list[Clip]) -> tuple[Frames, Tensor]:
         numbers = {name: number for number, name in enumerate(self.names)}
-        return torch.tensor([numbers[clip.speaker] for clip in clips])
+        frames = self._features.select([self._rows[clip] for clip in clips], self.cache)
+        return frames, torch.tensor([numbers[clip.speaker] for clip in clips])
 
     def digest(self, clip: Clip) -> str:
         return self._features.digests[self._rows[clip]]
@@ -89,12 +95,44 @@ class Corpus:
     def _narrow(self, clips: list[Clip]) -> list[Clip]:
         return [clip for clip in clips if self._features.narrowband[self._rows[clip]]]
 
-    def speakers(self) -> list[Speaker]:
-        digests: dict[str, list[str]] = {name: [] for name in self.names}
+    @cached_property
+    def _by_speaker(self) -> dict[str, list[Clip]]:
+        clips = defaultdict(list)
         for clip in self.training:
-            digests[clip.speaker].append(self.digest(clip))
-        seconds = self.speech.by_speaker.lengths.double() * self.extractor.mfcc.settings.hop_seconds
-        return list(map(Speaker, self.names, seconds.round(decimals=2).tolist(), digests.values()))
+            clips[clip.speaker].append(clip)
+        return clips
+
+    def speakers(self) -> list[Speaker]:
+        digests = [list(map(self.digest, self._by_speaker[name])) for name in self.names]
+        seconds = self.speech.by_speaker.lengths.double() * self.extractor.front_end.hop_seconds
+        return list(map(Speaker, self.names, seconds.round(decimals=2).tolist(), digests))
+
+    def augmented(self, seed: int, speakers: int) -> Iterator[Frames]:
+        """For so many speakers: some of each one's speech, and then copies in simulated rooms."""
+        from spkid_torch.audio.augmentation import in_a_room  # SciPy is slow to import.
+
+        random, rate = np.random.default_rng(seed), self.extractor.front_end.sample_rate
+        chosen = random.permutation(self.names)[:speakers]
+
+        def played(turn: tuple[str, np.random.Generator]) -> list[Tensor]:
+            clean = self._samples(turn[0], _AUGMENTED_SECONDS * rate)
+            copies = [in_a_room(clean, rate, turn[1]) for _ in range(_AUGMENTED_COPIES)]
+            return list(map(torch.from_numpy, [clean, *copies]))
+
+        turns = zip(chosen, random.spawn(len(chosen)), strict=True)
+        return map(self.extractor.features, on_all_cores(played, turns))
+
+    def _samples(self, speaker: str, most: int) -> np.ndarray:
+        """The first `most` samples of a speaker's clips, end to end."""
+        parts = []
+        for clip in self._by_speaker[speaker]:
+            if isinstance(speech := self.extractor.read(self.held.get(clip, clip)), AudioError):
+                raise speech
+            require(speech.samples.ndim == 1, "model.channels: needs audio, not frames")
+            parts.append(speech.samples)
+            if sum(map(len, parts)) >= most:
+                break
+        return np.concatenate(parts)[:most]
 
     def check(self, least_frames: int) -> None:
         """Refuse audio that is unusable, tested after being trained on, or too little."""
@@ -114,11 +152,12 @@ class Corpus:
         require(
             not short,
             f"model.size={least_frames}: too little speech, with fewer frames than that for"
-            f" {some(short)}; lower it or give more speech",
+            f" {abridged(short)}; lower it or give more speech",
         )
-        if narrow := self._narrow([*self.training, *self.testing]):
+        if (narrow := self._narrow([*self.training, *self.testing])) and "warned" not in vars(self):
+            vars(self)["warned"] = True
             log.warning(
                 "Only the telephone band is in %s. Such clips are told apart by that more than by"
                 " voice; train with features.sample_rate=8000.",
-                some(narrow),
+                abridged(narrow),
             )

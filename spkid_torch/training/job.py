@@ -1,4 +1,4 @@
-"""One run: read the corpus, train, test, and fill the run's folder."""
+"""One run of `spkid-train`: read the corpus, `fit`, test, and fill the run's folder."""
 
 import logging
 import time
@@ -7,121 +7,138 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+
 from spkid_torch import background, kernels, storage
-from spkid_torch.algorithms.background import Background
-from spkid_torch.algorithms.recipe import Recipe, stages_of
-from spkid_torch.data.cache import key_of
-from spkid_torch.data.clips import as_path
-from spkid_torch.data.extraction import Extractor
+from spkid_torch.audio.clips import as_path
+from spkid_torch.audio.extraction import Extractor
+from spkid_torch.corpora.keys import key_of, own_code, plugin_code
+from spkid_torch.corpora.splits import check_amounts, split_clips
 from spkid_torch.devices import chosen_device, device_name
-from spkid_torch.errors import SpkidError, require
-from spkid_torch.features import MFCC, FeatureSettings
-from spkid_torch.models import SpeakerModel
-from spkid_torch.models.supervectors import NOBODY, Supervectors
-from spkid_torch.settings import build
-from spkid_torch.training import results
-from spkid_torch.training.corpus import Corpus, listed_clips
+from spkid_torch.errors import SettingError, in_brief, require
+from spkid_torch.models.recipe import Recipe
+from spkid_torch.parts import located
+from spkid_torch.settings import build, check, check_names
+from spkid_torch.training import presets, progress, results
+from spkid_torch.training.corpus import Corpus
 from spkid_torch.training.options import Options, TrainerOptions
-from spkid_torch.training.plan import Progress
 
 log = logging.getLogger(__name__)
 
 _WORD_SECONDS = 0.03  # The shortest clip that holds a frame, for training on isolated words.
-_DECIDING = "model", "seed", "channel", "backend", "held_out", "rehearse", "rooms"
-"""What a result depends on, besides the features, the split and the background."""
+_TENSORBOARD = "lightning.pytorch.loggers.TensorBoardLogger"
+_DECIDING = "model", "seed", "channel", "backend", "held_out", "validate", "logger", "callbacks"
+"""What a run's files depend on, besides the features, the split, the background and the code."""
 
 
-def run(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Train as the resolved config says, unless the folder holds that run. Gives its metrics."""
-    options = build(Options, config, "")
-    trainer_options = TrainerOptions.of(options.trainer)
-    config = {**config, "data": _with_absolute_path(options.data)}
-    features = build(FeatureSettings, config["features"], "features")
-    stages = stages_of(config["model"])
-    if not any(isinstance(stage, Background) for stage in stages):
-        require(not options.rooms, f"rooms={options.rooms}: only model=supervector learns rooms")
-        require(
-            options.background in ("auto", None),
-            f"background={options.background}: only model=supervector starts from one",
-        )
-    start = background.for_training(options.background, features, stages)
-    accelerator = trainer_options.accelerator
-    device = chosen_device({"auto": None, "gpu": "cuda"}.get(accelerator, accelerator))
+class Job:
+    """Making one from a resolved config checks every setting that it can without the speech."""
 
-    began = time.perf_counter()
-    shortest = _WORD_SECONDS if config["data"].get("words") else Extractor.shortest
-    extractor = Extractor(MFCC(features).to(device), options.channel, shortest)
-    corpus = Corpus(*listed_clips(config), extractor, as_path(options.cache) / "features")
-    corpus.check(max(stage.least_frames() for stage in stages))
-    seconds = {"features": time.perf_counter() - began}
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self.options = options = build(Options, config, "")
+        self.config = {**config, "data": _with_absolute_path(options.data)}
+        self.trainer_options = TrainerOptions.of(options.trainer)
+        kernels.use(options.backend)
+        check_amounts(**options.split)
+        self.data = dict(self.config["data"])
+        self.reader = located(self.data.pop("_target_", None), "data._target_")
+        check(self.reader, self.data, "data")
+        self.front_end = presets.front_end(options.features)
+        self.recipe = Recipe.imported(options.model)
+        self.recipe.check(self.front_end.dim)
+        self.start = background.for_training(options.background, self.front_end, self.recipe)
+        self.plugins = [self.reader, *self.recipe.kinds.values()]
+        for group in "logger", "callbacks":
+            for key, own in filter(all, config[group].items()):
+                setting = f"{group}.{key}"
+                require(isinstance(own, dict), f"{setting}={own}: must be a group with a _target_")
+                if own.get("_target_") != _TENSORBOARD:  # Lightning is slow to import.
+                    self.plugins.append(kind := located(own.get("_target_"), f"{setting}._target_"))
+                    check_names(kind, [name for name in own if name[0] != "_"], setting)
 
-    tested = [(str(clip), clip.speaker) for clip in corpus.testing]
-    settings = [config[key] for key in _DECIDING], device.type
-    begun = start and storage.checksum("", start.model.state_dict())
-    fingerprint = key_of(corpus.key, tested, settings, begun)
-    if finished := results.finished(folder, fingerprint):
-        log.info("Already finished: %s", folder)
-        return finished
-
-    from spkid_torch.training import board  # Lightning is slow to import.
-    from spkid_torch.training.module import RecipeModule, Task
-    from spkid_torch.training.trainer import fit, trainer_for
-
-    kernels.resolved(options.backend, device)  # A card's first check is no stage's time.
-    task = Task(
-        corpus,
-        stages,
-        start.model if start else None,
-        options.seed,
-        options.backend,
-        options.held_out,
-        options.rehearse,
-        fingerprint,
-        folder / "checkpoint.pt",
-    )
-    placed = asdict(replace(trainer_options, accelerator=device.type))
-    with board.logger_in(folder) as logger:
-        trainer = trainer_for(placed, logger, options.checkpoint_seconds)
-        leads = trainer.node_rank == 0 and trainer.local_rank == 0
-        if earlier := Progress.load(task.checkpoint, fingerprint):
-            log.info("Resuming after step %d", earlier.done)
-        elif leads:
-            results.begin(folder, config)
-        fit(trainer, RecipeModule(task))
-    if not leads:
-        return {}
-    progress = Progress.load(task.checkpoint, fingerprint)
-    if progress is None or progress.model is None or not progress.complete:
-        raise SpkidError(
-            f"{folder}: training stopped before its last step, or another run is writing there;"
-            " run the command again, in a folder of its own"
-        )
-
-    choices = {name: round(float(value), 6) for name, value in progress.choices.items()}
-    model = progress.model.to(device)
-    if options.rooms and isinstance(model, Supervectors):
-        from spkid_torch.background.rooms import with_rooms  # SciPy is slow to import.
-
+    def run(self, folder: Path) -> dict[str, Any]:
+        """Train, unless the folder holds this very run. Gives its metrics."""
+        options, config, accelerator = self.options, self.config, self.trainer_options.accelerator
+        device = chosen_device({"auto": None, "gpu": "cuda"}.get(accelerator, accelerator))
         began = time.perf_counter()
-        with kernels.use(options.backend):
-            model = with_rooms(model, corpus.training, extractor, options.rooms, options.seed)
-        progress.seconds["rooms"] = time.perf_counter() - began
-    stored = _stored(model, corpus, {**config["model"], **choices}, start)
-    stored = replace(stored, synthetic=".synthetic." in config["data"]["_target_"])
-    facts = {
-        "validation_accuracy": progress.validation_accuracy if options.rehearse else None,
-        "choices": choices,
-        "seconds": seconds | progress.seconds,
-        "cached_steps": progress.cached_steps,
-        "device": device_name(device),
-        "backend": progress.backends,
-        "ranks": trainer.world_size,
-        "fingerprint": fingerprint,
-    }
-    with kernels.use(options.backend):
-        metrics = results.finish(folder, config, corpus, stored, facts)
-    task.checkpoint.unlink()
-    return metrics
+        shortest = _WORD_SECONDS if self.data.get("words") else Extractor.shortest
+        corpus = Corpus(
+            *split_clips(self.reader(**self.data), **options.split, seed=options.seed),
+            Extractor(self.front_end.to(device), options.channel, shortest),
+            as_path(options.cache) / "features",
+        )
+        corpus.check(self.recipe.least_frames)
+        seconds = {"features": time.perf_counter() - began}
+        fingerprint = key_of(
+            [corpus.key, [(str(clip), clip.speaker) for clip in corpus.testing]],
+            [config[key] for key in _DECIDING],
+            self.start and storage.checksum("", self.start.model.state_dict()),
+            [own_code(), plugin_code(*self.plugins), device.type],
+        )
+        if finished := results.finished(folder, fingerprint):
+            log.info("Already finished: %s", folder)
+            return finished
+
+        from spkid_torch.training import board  # Lightning is slow to import.
+        from spkid_torch.training.callbacks import Checkpointer
+        from spkid_torch.training.datamodule import SpeakerDataModule
+        from spkid_torch.training.fitting import fit
+        from spkid_torch.training.trainer import quiet, trainer_for
+
+        kernels.resolved(options.backend, device)  # A card's first check is no stage's time.
+        checkpoint = folder / "checkpoint.pt"
+        with board.in_utf8(folder) as place, quiet():
+            loggers, callbacks = (_made(config, group, place) for group in ("logger", "callbacks"))
+            callbacks.append(Checkpointer(checkpoint, options.checkpoint_seconds, fingerprint))
+            placed = asdict(replace(self.trainer_options, accelerator=device.type))
+            trainer = trainer_for(**placed, loggers=loggers, callbacks=callbacks)
+            leads = trainer.node_rank == 0 and trainer.local_rank == 0
+            earlier = progress.load(checkpoint)
+            if resumes := earlier.get("fingerprint") == fingerprint:
+                log.info("Resuming after step %d", earlier["done"])
+            elif leads:
+                results.begin(folder, config)
+            del earlier
+            identifier = fit(
+                SpeakerDataModule(corpus, held_out=options.held_out, seed=options.seed),
+                self.recipe.settings,
+                trainer=trainer,
+                ckpt_path=checkpoint if resumes else None,
+                **{key: config[key] for key in ("validate", "seed", "background", "backend")},
+            )
+            if not leads:
+                return {}
+            done: Any = trainer.lightning_module.progress
+            facts = {
+                "validation_accuracy": done.validation_accuracy,
+                "choices": done.chosen(),
+                "seconds": seconds | done.seconds,
+                "cached_steps": done.cached_steps,
+                "device": device_name(device),
+                "backend": done.backends,
+                "ranks": trainer.world_size,
+                "fingerprint": fingerprint,
+            }
+            stored = replace(
+                identifier.stored, synthetic=self.reader.__module__.endswith("corpora.synthetic")
+            )
+            with kernels.use(options.backend):
+                metrics = results.finish(folder, config, corpus, stored, facts, loggers)
+        checkpoint.unlink(missing_ok=True)
+        return metrics
+
+
+def _made(config: Mapping[str, Any], group: str, folder: str) -> list[Any]:
+    """A group's objects. A `save_dir` or `dirpath` of null is in the run's folder."""
+    places, made = {"save_dir": folder, "dirpath": f"{folder}/checkpoints"}, []
+    for key, own in filter(all, config[group].items()):
+        filled = {name: place for name, place in places.items() if own.get(name, "") is None}
+        try:
+            made.append(instantiate(own, _convert_="all", _partial_=True)(**filled))
+        except (InstantiationException, TypeError, ValueError) as error:
+            raise SettingError(f"{group}.{key}: {in_brief(error)}") from error
+    return made
 
 
 def _with_absolute_path(data: dict[str, Any]) -> dict[str, Any]:
@@ -133,22 +150,3 @@ def _with_absolute_path(data: dict[str, Any]) -> dict[str, Any]:
         )
     path = data.get("path")
     return data if path is None else {**data, "path": str(as_path(path).absolute())}
-
-
-def _stored(
-    model: SpeakerModel, corpus: Corpus, recipe: Recipe, start: storage.Stored | None
-) -> storage.Stored:
-    shaping = any(stage.discriminative or stage.pools_speakers for stage in stages_of(recipe))
-    shapers, cohort = corpus.names if shaping else [], []
-    if isinstance(model, Supervectors):  # The training speakers come first, and then the start's.
-        cohort = [corpus.names[owner] for owner in model.owners.tolist() if owner != NOBODY]
-        cohort = (cohort + (start.cohort if start else []))[: len(model.owners)]
-    return storage.Stored(
-        model,
-        corpus.speakers(),
-        corpus.extractor.mfcc.settings,
-        recipe,
-        sorted({*shapers, *(start.background if start else [])}),
-        cohort,
-        narrowband=corpus.narrowband,
-    ).reconciled()

@@ -4,11 +4,28 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from spkid_torch import kernels
 from spkid_torch.errors import require
 from spkid_torch.settings import build
 
 _MOST_DEVICES, _MOST_NODES = 64, 1024
+
+ALIASES = {"rehearse": "validate", "rooms": "model.channels", "model.removal": "model.cmn"}
+"""Other names that users may give a setting."""
+
+
+def renamed(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config with each alias's value under the setting's own name."""
+    config = {**config, "model": dict(config.get("model", {}))}
+
+    def place(key: str) -> tuple[dict[str, Any], str]:
+        return config["model"] if "." in key else config, key.rpartition(".")[2]
+
+    for (group, alias), (home, name) in zip(
+        map(place, ALIASES), map(place, ALIASES.values()), strict=True
+    ):
+        if alias in group and ((value := group.pop(alias)) or alias != "rooms" or name in home):
+            home[name] = value
+    return config
 
 
 @dataclass(frozen=True)
@@ -20,22 +37,23 @@ class Options:
     features: dict
     model: dict
     trainer: dict
+    logger: dict
+    callbacks: dict
     seed: int
     channel: int | None
     backend: str
     held_out: float
-    rehearse: bool
+    validate: bool
     background: str | None
-    rooms: int
     checkpoint_seconds: float
     cache: str
 
     def __post_init__(self) -> None:
+        require(self.split.keys() == {"train", "test"}, "split: has only train and test")
         require(0 < self.held_out < 1, f"held_out={self.held_out}: must be between 0 and 1")
-        for name in "channel", "rooms", "checkpoint_seconds":
+        for name in "channel", "checkpoint_seconds":
             value = getattr(self, name)
             require((value or 0) >= 0, f"{name}={value}: must be 0 or more")
-        kernels.use(self.backend)
 
 
 @dataclass(frozen=True)

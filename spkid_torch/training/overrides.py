@@ -1,17 +1,42 @@
-"""Keeping names and paths as they were meant, where Hydra would read them otherwise."""
+"""Keeping settings as they were meant, where Hydra would read them otherwise."""
 
 import os
 import re
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue
+
+from spkid_torch.errors import SpkidError
+from spkid_torch.training.options import ALIASES, renamed
 
 _TEXT = re.compile(
     r"\+{0,2}(data\.(path|store)|cache|background|model\.name"
     r"|hydra\.(run\.dir|sweep\.(sub)?dir|job\.name|launcher\.submitit_folder))"
 )
+
+
+def as_meant(argument: str) -> str:
+    """A sweeper names its results by the keys as they are given, so swept ones are left to it."""
+    swept = re.match(r"model\.\w+=[^\[{]*[,(]", argument)
+    return as_text(argument) if swept else opened(as_text(argument))
+
+
+def opened(argument: str) -> str:
+    """Let a setting be new to the config. The recipe tells whether one of its stages reads it."""
+    key, equals, _ = argument.partition("=")
+    return f"++{argument}" if equals and (key.startswith("model.") or key in ALIASES) else argument
+
+
+def resolved(config: DictConfig) -> dict[str, Any]:
+    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    try:
+        values = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise SpkidError(f"{error.full_key} is needed; add {error.full_key}=...") from error
+    return renamed(cast(dict[str, Any], values))
 
 
 def as_text(argument: str) -> str:

@@ -2,7 +2,7 @@
 
 import platform
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -14,14 +14,13 @@ from omegaconf import OmegaConf
 from spkid_torch import kernels, storage
 from spkid_torch.errors import ModelFileError, SpkidError
 from spkid_torch.evaluation.metrics import ranks, wilson_interval
-from spkid_torch.evaluation.runs import METRICS, PREDICTIONS, Prediction, read_run
 from spkid_torch.files import atomic, write_csv, write_json
+from spkid_torch.report.runs import METRICS, PREDICTIONS, Prediction, read_run
 from spkid_torch.training.corpus import Corpus
 
 MODEL = "model.safetensors"
 
 _PACKAGES = "spkid_torch", "torch", "torchaudio", "lightning", "hydra-core", "numba"
-_CLIPS_AT_ONCE = 1024
 
 
 def finished(folder: Path, fingerprint: str) -> dict[str, Any] | None:
@@ -63,6 +62,7 @@ def finish(
     corpus: Corpus,
     stored: storage.Stored,
     facts: dict[str, Any],
+    loggers: Sequence[Any],
 ) -> dict[str, Any]:
     """Save the model, test it and report."""
     from spkid_torch.training import board  # Lightning is slow to import.
@@ -72,7 +72,7 @@ def finish(
     began = time.perf_counter()
     predictions = predict(corpus, stored)
     facts["seconds"]["test"] = time.perf_counter() - began
-    tested_on = kernels.resolved(config["backend"], corpus.extractor.mfcc.window.device)
+    tested_on = kernels.resolved(config["backend"], corpus.extractor.front_end.device)
     facts["backend"] = ", then ".join(dict.fromkeys([*facts["backend"], tested_on]))
     write_csv(folder / PREDICTIONS, Prediction._fields, predictions)
     right, total = sum(each.rank == 1 for each in predictions), len(predictions)
@@ -91,23 +91,19 @@ def finish(
         "seed": config["seed"],
         "threads": torch.get_num_threads(),
         "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
-        "settings": {group: config[group] for group in ("model", "features", "data", "split")},
+        "settings": {group: config[group] for group in ("model", "features", "data", "split")}
+        | {"features": stored.front_end.summary() | config["features"]},
     }
-    board.publish(folder, metrics, predictions)
+    board.publish(loggers, metrics, predictions)
     write_json(folder / METRICS, metrics)
     return metrics
 
 
 def predict(corpus: Corpus, stored: storage.Stored) -> list[Prediction]:
     """Score every test clip against every speaker, without pruning."""
-    if not corpus.testing:
-        return []
-    device, names = corpus.extractor.mfcc.window.device, stored.names
-    blocks = corpus.frames(corpus.testing).blocks(_CLIPS_AT_ONCE)
+    device, names = corpus.extractor.front_end.device, stored.names
     rows: list[tuple[float, int, int]] = []
-    for frames, labels in zip(
-        blocks, corpus.labels(corpus.testing).split(_CLIPS_AT_ONCE), strict=True
-    ):
+    for frames, labels in corpus.tests():
         scores = stored.model(frames.to(device)).cpu()
         rows += zip(
             *(each.tolist() for each in (*scores.max(1), ranks(scores, labels))), strict=True

@@ -7,13 +7,14 @@ import os
 import re
 import signal
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import lightning as L
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
@@ -21,16 +22,22 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch.multiprocessing import ProcessRaisedException
 
 from spkid_torch.errors import SettingError, SpkidError, require
-from spkid_torch.training.callbacks import Recorder, StageBars
+from spkid_torch.training.callbacks import CheckedIO, StageBars
 
-# At import, because each spawned rank imports this module for its strategy.
-logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
-logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
-warnings.filterwarnings("ignore", category=PossibleUserWarning)
-warnings.filterwarnings("ignore", ".*will run with no optimizer")
-warnings.filterwarnings("ignore", ".*across ranks is zero")  # A run resumed after its last step.
-warnings.filterwarnings("ignore", ".*LeafSpec.*is deprecated")
+_CHATTY = "lightning.pytorch", "lightning.fabric", "torch.multiprocessing.spawn"
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Without Lightning's advice, which is about a trainer that the user did not make."""
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", category=PossibleUserWarning)
+        warnings.filterwarnings("ignore", ".*LeafSpec.*is deprecated")
+        for logger in map(logging.getLogger, _CHATTY):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
 
 
 class SharedKernels(DDPStrategy):
@@ -40,6 +47,8 @@ class SharedKernels(DDPStrategy):
         pass
 
     def setup_distributed(self) -> None:
+        self.muted = ExitStack()
+        self.muted.enter_context(quiet())  # For the life of the rank's process.
         super().setup_distributed()
         atexit.register(_leave_the_group)
 
@@ -55,14 +64,22 @@ def _leave_the_group() -> None:
 
 
 def trainer_for(
-    settings: Mapping[str, Any], logger: Logger, checkpoint_seconds: float
+    accelerator: str,
+    devices: int | str | list[int],
+    num_nodes: int = 1,
+    enable_progress_bar: bool = True,
+    loggers: Sequence[Logger] = (),
+    callbacks: Sequence[L.Callback] = (),
 ) -> L.Trainer:
-    """`settings` is the `trainer` config."""
-    options = dict(settings)
-    bars = [StageBars()] if options.pop("enable_progress_bar") else []
-    if options["devices"] == "auto":
-        options["devices"] = torch.cuda.device_count() if options["accelerator"] == "cuda" else 1
-    alone = options["num_nodes"] == 1 and options["devices"] == 1
+    """A trainer that does nothing unasked. The first four are the `trainer` config."""
+
+    def asked(kind: type) -> bool:
+        return any(isinstance(each, kind) for each in callbacks)
+
+    bars = [StageBars()] if enable_progress_bar and not asked(ProgressBar) else []
+    if devices == "auto":
+        devices = torch.cuda.device_count() if accelerator == "cuda" else 1
+    alone = num_nodes == 1 and (devices == 1 or (isinstance(devices, list) and len(devices) == 1))
     launched = SLURMEnvironment.detect() or TorchElasticEnvironment.detect()
     if not (alone or launched):  # Ranks take on our start method, and do not know joblib's.
         multiprocessing.set_start_method("spawn", force=True)
@@ -70,17 +87,19 @@ def trainer_for(
     strategy = "auto" if alone else SharedKernels(start_method="popen" if launched else "spawn")
     try:
         trainer = L.Trainer(
+            accelerator=accelerator,
+            devices=devices,
+            num_nodes=num_nodes,
             strategy=strategy,
-            logger=logger,
-            callbacks=[Recorder(checkpoint_seconds), *bars],
-            max_epochs=1,
-            log_every_n_steps=1,
-            use_distributed_sampler=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
+            logger=list(loggers) or False,
+            callbacks=[*callbacks, *bars],
+            plugins=[CheckedIO()],
+            max_epochs=-1,
+            num_sanity_val_steps=0,
+            enable_checkpointing=asked(Checkpoint),
+            enable_progress_bar=asked(ProgressBar),
+            enable_model_summary=asked(ModelSummary),
             default_root_dir=os.devnull,  # Under Slurm it would load any hpc_ckpt_N.ckpt here.
-            **options,
         )
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise SettingError(f"trainer: {' '.join(str(error).split())}") from error
@@ -95,9 +114,10 @@ def trainer_for(
     return trainer
 
 
-def fit(trainer: L.Trainer, module: L.LightningModule) -> None:
+@contextmanager
+def plain_errors() -> Iterator[None]:
     try:
-        trainer.fit(module)
+        yield
     except SIGTERMException:  # Lightning would exit with 0, as if the run had finished.
         raise SystemExit(128 + signal.SIGTERM) from None
     except ProcessRaisedException as error:  # A spawned rank's error comes as its traceback's text.

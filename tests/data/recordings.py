@@ -5,7 +5,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from spkid_torch.data.corpora import synthetic
+from spkid_torch.corpora import synthetic
 
 RATE = 16000
 

@@ -21,9 +21,9 @@ from recordings import (
     voice,
 )
 
-from spkid_torch.data import audio
-from spkid_torch.data.clips import Clip
-from spkid_torch.data.speech import load_speech
+from spkid_torch.audio import decoding as audio
+from spkid_torch.audio.clips import Clip
+from spkid_torch.audio.speech import load_speech
 from spkid_torch.errors import AudioError
 
 VOICE = voice()
@@ -299,7 +299,7 @@ def test_a_long_recording_is_never_held_at_its_own_rate(tmp_path):
 
 def test_a_common_file_imports_nothing_slow(tmp_path):
     script = (
-        "import sys; from spkid_torch.data.speech import load_speech; "
+        "import sys; from spkid_torch.audio.speech import load_speech; "
         "load_speech(sys.argv[1], 16000); print({'av', 'soxr', 'scipy'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, written(tmp_path, "flac")]

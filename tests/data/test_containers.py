@@ -9,10 +9,10 @@ import soundfile
 from recordings import RATE, ffmpeg, likeness, sndfile, voice, write_tracks
 
 from spkid_torch import Identifier
-from spkid_torch.data.audio import read_audio
-from spkid_torch.data.clips import Clip
-from spkid_torch.data.corpora import folder, synthetic
-from spkid_torch.data.speech import load_speech
+from spkid_torch.audio.clips import Clip
+from spkid_torch.audio.decoding import read_audio
+from spkid_torch.audio.speech import load_speech
+from spkid_torch.corpora import folder, synthetic
 from spkid_torch.errors import AudioError
 
 VOICE, OTHER = voice(), synthetic.waveform(1, 0, 2)

@@ -16,10 +16,10 @@ from recordings import RATE, ffmpeg, sndfile, voice
 from timit_tree import WORDS, write_timit
 from torchaudio.datasets import librispeech as torchaudio_librispeech
 
-from spkid_torch.data.clips import Clip
-from spkid_torch.data.corpora import folder, kaldi, librispeech, manifest, synthetic, timit
-from spkid_torch.data.speech import load_speech
-from spkid_torch.data.splits import split_clips
+from spkid_torch.audio.clips import Clip
+from spkid_torch.audio.speech import load_speech
+from spkid_torch.corpora import folder, kaldi, librispeech, manifest, synthetic, timit
+from spkid_torch.corpora.splits import split_clips
 from spkid_torch.errors import CorpusError, SettingError
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from spkid_torch.data.clips import Clip
-from spkid_torch.data.corpora import manifest
+from spkid_torch.audio.clips import Clip
+from spkid_torch.corpora import manifest
 from spkid_torch.errors import CorpusError
 
 CLEAN = "path,speaker,session,split,start,end\nx/a.wav,007,one,train,0.5,61.25\nb.wav,NA,,test,,\n"

@@ -8,9 +8,9 @@ import pytest
 import torch
 from recordings import RATE, ffmpeg, shortened_sphere, sndfile, voice
 
-from spkid_torch.data.audio import name_of
-from spkid_torch.data.sources import as_sources, named_sources
-from spkid_torch.data.speech import load_speech
+from spkid_torch.audio.decoding import name_of
+from spkid_torch.audio.speech import load_speech
+from spkid_torch.corpora.sources import as_sources, named_sources
 from spkid_torch.errors import AudioError, CorpusError
 
 VOICE = voice()

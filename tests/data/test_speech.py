@@ -4,7 +4,7 @@ import soundfile
 import soxr
 from recordings import RATE, dither, ffmpeg, rounded, voice
 
-from spkid_torch.data.speech import load_speech
+from spkid_torch.audio.speech import load_speech
 from spkid_torch.errors import AudioError
 
 VOICE = voice()

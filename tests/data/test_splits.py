@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from spkid_torch.data.clips import Clip
-from spkid_torch.data.splits import split_clips
+from spkid_torch.audio.clips import Clip
+from spkid_torch.corpora.splits import split_clips
 from spkid_torch.errors import CorpusError, SettingError
 
 

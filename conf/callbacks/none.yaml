@@ -1,0 +1,1 @@
+# No callbacks but the run's own checkpoints and bars.

@@ -1,0 +1,1 @@
+# No curves are kept.

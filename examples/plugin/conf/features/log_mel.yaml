@@ -1,0 +1,2 @@
+_target_: spkid_example.LogMel
+dim: 24

@@ -1,0 +1,31 @@
+"""A sweep as one HTML page that needs no other file."""
+
+from base64 import b64encode
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from spkid_torch.files import atomic
+from spkid_torch.report import plots
+from spkid_torch.report.runs import SYNTHETIC
+from spkid_torch.report.sweep import Sweep
+
+
+def write_page(sweep: Sweep, title: str, unfinished: list[Path], path: Path) -> None:
+    def inline(figure: Figure) -> str:
+        return f"data:image/svg+xml;base64,{b64encode(plots.encoded(figure, 'svg')).decode()}"
+
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
+    page = environment.get_template("page.html").render(
+        title=title,
+        sweep=sweep,
+        warning=SYNTHETIC if sweep.synthetic else None,
+        unfinished=unfinished,
+        intervals=inline(plots.intervals(sweep)),
+        times=inline(plots.time_against_accuracy(sweep)),
+        heat_maps=inline(plots.heat_maps(sweep)),
+        curves={key: inline(plots.curve(sweep, key)) for key in sweep.swept if key != "seed"},
+    )
+    with atomic(path, "w") as file:
+        file.write(page)

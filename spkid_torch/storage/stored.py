@@ -1,0 +1,67 @@
+"""The pipeline from audio to decision, with its speakers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from spkid_torch.calibration import Calibrator, check_rate
+from spkid_torch.errors import require
+from spkid_torch.features import FrontEnd
+from spkid_torch.models.base import SpeakerModel
+
+PARTS = "front_end", "model", "calibrator"
+
+
+@dataclass(frozen=True)
+class Speaker:
+    name: str
+    seconds: float
+    clips: list[str]
+    """The digests of the audio that was enrolled."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Everything in a model file."""
+
+    front_end: FrontEnd
+    model: SpeakerModel
+    calibrator: Calibrator
+    speakers: list[Speaker]
+    recipe: Mapping[str, Any]
+    """The `model` config, with what its stages chose filled in."""
+    contributors: list[str] = field(default_factory=list)
+    """The speakers whose speech shaped parameters other than their own."""
+    synthetic: bool = False
+    narrowband: bool = False
+    """Whether most training clips held only the telephone band, despite the sample rate."""
+    from_run: bool = False
+    """Whether it is just as training left it, so that training again may replace it."""
+    false_accept: float = 0.05
+
+    @property
+    def names(self) -> list[str]:
+        return [speaker.name for speaker in self.speakers]
+
+    @property
+    def others(self) -> list[str]:
+        """Who is not enrolled, but is named as a contributor or in the cohort."""
+        return sorted({*self.contributors, *self.model.cohort} - {"", *self.names})
+
+    @property
+    def calibrated(self) -> bool:
+        return self.calibrator.built_in() is not self.calibrator
+
+    def threshold(self, false_accept: float | None = None, claimed: bool = False) -> float | None:
+        """The bar for the best of all speakers or for a `claimed` one. None means a closed set."""
+        rate = self.false_accept if false_accept is None else false_accept
+        check_rate(rate)
+        require(bool(self.speakers), "nobody is enrolled; enrol a speaker first")
+        among = 1 if claimed else len(self.speakers)
+        threshold = self.calibrator.threshold(self.model.roster(), rate, among)
+        require(
+            threshold is not None or not (claimed or false_accept),
+            "this model has no threshold, and only picks among a closed set;"
+            " give it one with spkid calibrate",
+        )
+        return threshold
