@@ -68,6 +68,13 @@ def test_the_manuals_python(home, trained):
     assert names["program"].module()(whole).allclose(names["scores"][:1], rtol=1e-3)
 
 
+def test_training_from_python(home):
+    names = {}
+    for example in blocks("docs/python.md", "python"):
+        exec(example, names)
+    assert names["identifier"].speakers == ["0", "1", "2"]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(
