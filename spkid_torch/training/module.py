@@ -202,7 +202,9 @@ class SpeakerModule(L.LightningModule):
         if (backend := self.backend()) not in progress.backends:
             progress.backends.append(backend)
         self.optimizers().step()  # type: ignore[union-attr]
-        if planned.final:  # A logger would wait for the device, so `Recorder` feeds those.
+        # For callbacks. A logger would wait for the device, so `Recorder` feeds those.
+        due = not (step.number and tick % vars(trainer)["log_every_n_steps"]) or step.ends_stage
+        if planned.final and due:
             self.log_dict({f"train/{k}": v for k, v in report.items()}, logger=False, batch_size=1)
         trainer.val_check_batch = 1
         trainer.limit_val_batches = self._val_batches if self._validation_due(planned) else 0
