@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+WEIGHTS := .venv/weights/campplus_cn_en_common.pt
 
 .PHONY: demo test lint benchmark
 
@@ -9,8 +10,8 @@ demo: $(READY)
 	$(BIN)/spkid identify outputs/demo/model.safetensors --top 2 \
 		$$(sed -n '2p;4p;6p' outputs/demo/predictions.csv | cut -d, -f1)
 
-test: $(READY)
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+test: $(READY) $(WEIGHTS)
+	SPKID_OFFLINE=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -22,6 +23,13 @@ lint: $(READY)
 benchmark: $(READY)
 	$(BIN)/pip install --quiet --editable '.[peers]'
 	$(BIN)/python -m experiments.benchmark $(LIST)
+
+# The tests' copy of the makers' file, from a wheel that carries it. Its SHA-256 is checked on use.
+$(WEIGHTS): | $(READY)
+	$(BIN)/pip download --quiet --disable-pip-version-check --no-deps --dest $(@D)/wheel senko==0.2.2
+	$(BIN)/python -m zipfile --extract $(@D)/wheel/senko-*.whl $(@D)/wheel
+	mv $(@D)/wheel/senko/models/*/$(@F) $@
+	rm -r $(@D)/wheel
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

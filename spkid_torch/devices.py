@@ -1,9 +1,11 @@
 """Choosing where to compute, and in what precision."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import torch
 
@@ -38,6 +40,16 @@ def why_unusable(device: torch.device) -> str | None:
         f"this torch has no code for the {device_name(device)} (compute capability"
         f" {major}.{minor}); install a build that has, from pytorch.org"
     )
+
+
+@cache
+def quickest_type(device: torch.device) -> torch.dtype:
+    """bfloat16 on a processor that has instructions for it, unless `SPKID_FLOAT32` is set."""
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native and not os.environ.get("SPKID_FLOAT32") else torch.float32
 
 
 def device_name(device: torch.device) -> str:

@@ -6,23 +6,23 @@ from torch import Tensor
 
 from spkid_torch.errors import abridged
 from spkid_torch.models.base import Likeness
-from spkid_torch.storage import Stored
+from spkid_torch.storage import Band
 
 _ALIKE = 0.005  # A voice sounds like another if fewer impostors than this come as close.
-_SURELY_ALIKE = 7  # A score that impostors seldom reach, even on the same microphone.
-_SURELY_UNLIKE = 3  # A score that one voice seldom falls to, even on another day.
 
 
-def of_enrolment(found: Likeness, before: Stored, after: Stored, clips: Sequence[str]) -> list[str]:
-    names = after.names
+def of_enrolment(
+    found: Likeness, before: Band, after: Band, names: list[str], clips: Sequence[str]
+) -> list[str]:
+    built_in = after.calibrator.built_in()
     # Audio under a wrong name makes two voices alike, and so raises the threshold that should
     # catch it. The earlier one serves where it can.
-    judge = before if 2 * len(before.speakers) > len(names) else after
+    judge = before if 2 * before.model.speakers > len(names) else after
     warnings = {}
     if (one := _threshold(judge, 0.05, 1)) is not None:
         for own, _, score, rows in sorted(found.within, key=lambda each: len(each.clips)):
             # On a shared microphone all voices score higher, but one brief clip may not.
-            if score < max(_SURELY_UNLIKE, one if len(rows) > 1 else 0):
+            if score < max(built_in.unlike, one if len(rows) > 1 else 0):
                 warnings[own] = (
                     f"{names[own]} may be more than one person:"
                     f" {abridged([clips[row] for row in rows])} and their other audio sound"
@@ -43,7 +43,7 @@ def of_enrolment(found: Likeness, before: Stored, after: Stored, clips: Sequence
     ]
 
 
-def enrolled_among(stored: Stored, scores: Tensor) -> list[int]:
+def enrolled_among(band: Band, scores: Tensor) -> list[int]:
     """The rows of impostors' `(clips, speakers)` that seem to be an enrolled speaker's.
 
     They lie five deviations above the other rows, or where the model expects no impostor at all.
@@ -51,18 +51,25 @@ def enrolled_among(stored: Stored, scores: Tensor) -> list[int]:
     best = scores.amax(1)
     above = best - best.median()
     suspect = above > 5 * 1.48 * above.abs().median()
-    if threshold := _threshold(stored, _ALIKE, len(stored.speakers)):
-        suspect |= best > max(threshold, _SURELY_ALIKE)
+    if threshold := _threshold(band, _ALIKE, band.model.speakers):
+        suspect |= best > max(threshold, band.calibrator.built_in().alike)
     return suspect.nonzero().flatten().tolist()
 
 
-def _threshold(stored: Stored, false_accept: float, among: int) -> float | None:
-    return stored.calibrator.built_in().threshold(stored.model.roster(), false_accept, among)
+def _threshold(band: Band, false_accept: float, among: int) -> float | None:
+    roster = band.model.roster()
+    return (
+        band.calibrator.built_in().typical(roster, false_accept, among)
+        if roster.frames.any()
+        else None
+    )
 
 
-def _alike(stored: Stored) -> float | None:
+def _alike(band: Band) -> float | None:
     """The score from which a voice sounds like another speaker, if there is anything to judge."""
-    others = len(stored.speakers) - 1
-    threshold = _threshold(stored, _ALIKE, others) if others > 0 else None
+    others = band.model.speakers - 1
+    threshold = _threshold(band, _ALIKE, others) if others > 0 else None
     # A lone pair sets the threshold by its own likeness, so could never pass it.
-    return min(threshold, _SURELY_ALIKE) if threshold and others == 1 else threshold
+    return (
+        min(threshold, band.calibrator.built_in().alike) if threshold and others == 1 else threshold
+    )

@@ -1,8 +1,9 @@
 """Adding speakers to a stored model, and taking them out, without retraining the others."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -12,13 +13,13 @@ from spkid_torch.audio.decoding import Source, name_of
 from spkid_torch.audio.extraction import Extractor
 from spkid_torch.errors import AudioError, abridged, require
 from spkid_torch.frames import Frames
-from spkid_torch.models.base import Batch, SpeakerModel
+from spkid_torch.listening import on_the_line
+from spkid_torch.models.base import Batch
 from spkid_torch.models.recipe import Recipe
 from spkid_torch.report.runs import UNKNOWN
-from spkid_torch.storage import Speaker, Stored
+from spkid_torch.storage import Band, Speaker, Stored
 
 _ENOUGH_SECONDS = 8
-_ENOUGH_SPEAKERS = 3
 _FRAMES_AT_ONCE, _CLIPS_AT_ONCE = 1 << 19, 256
 
 
@@ -37,31 +38,39 @@ def enrol(
     stored: Stored, clips: Sequence[tuple[str, Source]], extractor: Extractor
 ) -> tuple[Stored, Enrolment]:
     """Enrol each source under its name. If any is unusable, the error lists all that are."""
-    intake = _Intake(stored, extractor)
-    names = list(dict.fromkeys([*stored.names, *(name for name, _ in clips)]))
-    model, likeness = stored.model.enroll(intake.batches(clips), names, Recipe(stored.recipe))
+    intake, recipe = _Intake(stored), Recipe(stored.recipe)
+    places = {
+        name: at for at, name in enumerate(dict.fromkeys([*stored.names, *(n for n, _ in clips)]))
+    }
+    clips, names, bands = sorted(clips, key=lambda clip: places[clip[0]]), list(places), []
+    for band in stored.bands:
+        line = band is stored.telephone
+        taken = (
+            intake.again(on_the_line(extractor, band)) if line else intake.first(clips, extractor)
+        )
+        model, likeness = band.model.enroll(_batches(taken), names, recipe)
+        bands.append(band._replace(model=model))
+        if not line or len(intake.wideband) < len(intake.taken):
+            heard = [name_of(source) for _, source in (intake.taken if line else intake.wideband)]
+            intake.outcome.warnings += doubts.of_enrolment(likeness, band, bands[-1], names, heard)
     outcome, speakers = intake.outcome, intake.speakers
-    after = _changed(stored, model, speakers, outcome.warnings)
-    outcome.warnings += doubts.of_enrolment(likeness, stored, after, intake.taken)
+    outcome.warnings[:] = dict.fromkeys(outcome.warnings)
+    after = _changed(stored, bands, speakers, outcome.warnings)
     little = [s for s in speakers if s.name in outcome.added and s.seconds < _ENOUGH_SECONDS]
     if little:
         outcome.warnings.append(
             f"little speech for {abridged([f'{s.name} ({s.seconds:.1f} s)' for s in little])};"
             f" enrol at least {_ENOUGH_SECONDS} s, and best 20 s or more from several days"
         )
-    if len(speakers) < _ENOUGH_SPEAKERS and outcome.added and not stored.calibrated:
-        outcome.warnings.append(
-            "with so few enrolled, a stranger on the same microphone can pass for one of them;"
-            " enrol more people from it, or calibrate on strangers recorded with it"
-        )
     return after, outcome
 
 
 def remove(stored: Stored, name: str) -> tuple[Stored, list[str]]:
     """The model without this speaker or their name, and what the user should know."""
-    model, notes = stored.model.without_in_cohort(name), []
+    bands, notes = [b._replace(model=b.model.without_in_cohort(name)) for b in stored.bands], []
     if name in stored.names:
-        model = model.remove(stored.names.index(name))
+        at = stored.names.index(name)
+        bands = [Band(b.front_end, b.model.remove(at), b.calibrator.remove(at)) for b in bands]
     if name in stored.contributors:
         notes.append(
             f"{name}'s own statistics are gone, but the shared background or the other speakers'"
@@ -69,67 +78,77 @@ def remove(stored: Stored, name: str) -> tuple[Stored, list[str]]:
         )
     speakers = [each for each in stored.speakers if each.name != name]
     contributors = [each for each in stored.contributors if each != name]
-    after = replace(_changed(stored, model, speakers, notes), contributors=contributors)
+    after = replace(_changed(stored, bands, speakers, notes), contributors=contributors)
     if speakers and stored.threshold() is not None and after.threshold() is None:
         notes.append("the model now has no threshold, and picks among a closed set; calibrate it")
     return after, notes
 
 
 def _changed(
-    stored: Stored, model: SpeakerModel, speakers: list[Speaker], notes: list[str]
+    stored: Stored, bands: list[Band], speakers: list[Speaker], notes: list[str]
 ) -> Stored:
-    calibrator = stored.calibrator
-    if stored.calibrated and not model.independent and speakers != stored.speakers:
-        calibrator = calibrator.built_in()
+    if stored.calibrated and not stored.model.independent and speakers != stored.speakers:
+        bands = [band._replace(calibrator=band.calibrator.built_in()) for band in bands]
         notes.append("the calibration held for the earlier speakers only; calibrate again")
-    return replace(stored, model=model, speakers=speakers, calibrator=calibrator)
+    return replace(stored.with_bands(bands), speakers=speakers)
 
 
-def _batch(clips: list[tuple[Tensor, int]]) -> Batch:
-    utterances, labels = zip(*clips, strict=True)
-    return Batch(Frames.pack(utterances), torch.tensor(labels, device=utterances[0].device))
+def _batches(clips: Iterable[tuple[int, Tensor]]) -> Iterator[Batch]:
+    """Numbered speakers' clips, in bounded memory. A speaker's stay together where they fit."""
+    labels: list[int] = []
+    frames: list[Tensor] = []
+    for label, clip in chain(clips, [(-1, torch.empty(0))]):
+        most = _CLIPS_AT_ONCE // (1 if labels[-1:] == [label] else 4)
+        if frames and (
+            label < 0 or len(frames) >= most or sum(map(len, frames)) >= _FRAMES_AT_ONCE
+        ):
+            yield Batch(Frames.pack(frames), torch.tensor(labels, device=frames[0].device))
+            labels, frames = [], []
+        labels.append(label)
+        frames.append(clip)
 
 
 class _Intake:
     """Reads the clips, and keeps the list of speakers up to date."""
 
-    def __init__(self, stored: Stored, extractor: Extractor) -> None:
-        self.extractor, self.outcome = extractor, Enrolment()
-        self.speakers, self.taken = list(stored.speakers), list[str]()
+    def __init__(self, stored: Stored) -> None:
+        self.outcome, self.speakers = Enrolment(), list(stored.speakers)
+        self.hop, self.two_bands = stored.front_end.hop_seconds, bool(stored.telephone)
         self.numbers = {name: number for number, name in enumerate(stored.names)}
         self.folded = {name.casefold(): name for name in stored.names}
         self.owners = {digest: each.name for each in self.speakers for digest in each.clips}
+        self.taken: list[tuple[int, Source]] = []
+        self.wideband: list[tuple[int, Source]] = []
 
-    def batches(self, clips: Sequence[tuple[str, Source]]) -> Iterator[Batch]:
-        """The new clips, in bounded memory. A speaker's stay together where they fit."""
-        places = {name: place for place, name in enumerate(dict.fromkeys(n for n, _ in clips))}
-        clips = sorted(clips, key=lambda clip: places[clip[0]])
+    def first(
+        self, clips: Sequence[tuple[str, Source]], extractor: Extractor
+    ) -> Iterator[tuple[int, Tensor]]:
+        """Judge every clip, and give the new ones that suit the first band."""
         problems: list[str] = []
-        pending: list[tuple[Tensor, int]] = []
-        size = 0
-        outcomes = self.extractor.each([source for _, source in clips])
+        outcomes = extractor.each([source for _, source in clips])
         for (name, source), outcome in zip(clips, outcomes, strict=True):
             if isinstance(outcome, AudioError):
                 problems.append(str(outcome))
-                continue
-            digest, frames = outcome
-            another = bool(pending) and pending[-1][1] != self.numbers.get(name)
-            if size >= _FRAMES_AT_ONCE or len(pending) >= _CLIPS_AT_ONCE // (4 if another else 1):
-                yield _batch(pending)
-                pending, size = [], 0
-            if digest not in self.owners:
-                pending.append((frames, self._add(name, digest, frames)))
-                self.taken.append(name_of(source))
-                size += len(frames)
-            elif self.owners[digest] == name:
+            elif (owner := self.owners.get(outcome[0].digest)) is None:
+                speech, frames = outcome
+                self.taken.append((self._add(name, speech.digest, frames), source))
+                if not (problems or (speech.narrowband and self.two_bands)):
+                    self.wideband.append(self.taken[-1])
+                    yield self.taken[-1][0], frames
+            elif owner == name:
                 self.outcome.repeated.append(name_of(source))
             else:
-                owner = self.owners[digest]
                 problems.append(f"{name_of(source)}: is enrolled as {owner}, so cannot be {name}")
         if problems:
             raise AudioError(*problems)
-        if pending:
-            yield _batch(pending)
+
+    def again(self, extractor: Extractor) -> Iterator[tuple[int, Tensor]]:
+        """All the clips that were taken, read anew so that none need stay in memory."""
+        outcomes = extractor.each([source for _, source in self.taken])
+        for (number, _), outcome in zip(self.taken, outcomes, strict=True):
+            if isinstance(outcome, AudioError):
+                raise outcome
+            yield number, outcome[1]
 
     def _add(self, name: str, digest: str, frames: Tensor) -> int:
         number = self.numbers.setdefault(name, len(self.speakers))
@@ -143,8 +162,8 @@ class _Intake:
                     f"{name} and {alike} differ only in case, but are two speakers"
                 )
             self.speakers.append(Speaker(name, 0, []))
-        earlier, hop = self.speakers[number], self.extractor.front_end.hop_seconds
-        seconds = round(earlier.seconds + len(frames) * hop, 2)
+        earlier = self.speakers[number]
+        seconds = round(earlier.seconds + len(frames) * self.hop, 2)
         self.speakers[number] = Speaker(name, seconds, [*earlier.clips, digest])
         self.owners[digest] = name
         self.outcome.added[name] += 1

@@ -99,6 +99,10 @@ class Frames:
     def to(self, device: torch.device | str) -> Self:
         return self.between(self.values.to(device), self.bounds)
 
+    def centred(self) -> Self:
+        """Each utterance less its mean."""
+        return self.between(torch.cat([each - each.mean(0) for each in self.unpack()]), self.bounds)
+
     def unpack(self) -> tuple[Tensor, ...]:
         return self.values.split(np.diff(self.bounds).tolist())
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from spkid_torch import background, enrolment, storage, timeline
+from spkid_torch import background, enrolment, listening, storage, timeline
 from spkid_torch.audio.clips import as_path
 from spkid_torch.audio.decoding import Source, name_of
 from spkid_torch.audio.extraction import Extractor
@@ -29,6 +29,7 @@ from spkid_torch.errors import (
     require,
 )
 from spkid_torch.evaluation import trials
+from spkid_torch.evaluation.trials import Heard
 from spkid_torch.features import FrontEnd
 from spkid_torch.files import locked
 from spkid_torch.models.base import SpeakerModel
@@ -52,6 +53,10 @@ class Match:
     score: float | None = None
     candidates: list[Candidate] = field(default_factory=list)
     error: str | None = None
+    threshold: float | None = None
+    """What the best candidate had to pass, for a clip of this length and band."""
+    probability: float | None = None
+    """That the clip is the best candidate's, if half of all clips are strangers'."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class Verdict:
     accepted: bool
     score: float
     threshold: float
+    probability: float | None = None
 
     def __bool__(self) -> bool:
         return self.accepted
@@ -80,10 +86,10 @@ class Identifier:
         self, stored: storage.Stored, device: Device = None, channel: int | None = None
     ) -> None:
         device = chosen_device(device)
-        self.stored = replace(stored, model=stored.model.to(device), from_run=False)
-        self._extractor = Extractor(
-            stored.front_end.to(device), channel, whole_band=not stored.narrowband
-        )
+        for band in stored.bands:
+            band.front_end.to(device), band.model.to(device)
+        self.stored = replace(stored, from_run=False)
+        self._extractor = listening.extractor_for(stored, channel)
         self._writing = threading.Lock()
         self._removed: set[str] = set()
 
@@ -100,10 +106,19 @@ class Identifier:
 
     @classmethod
     def create(
-        cls, base: Location = background.SHIPPED, device: Device = None, channel: int | None = None
+        cls,
+        base: Location | None = None,
+        device: Device = None,
+        channel: int | None = None,
+        *,
+        model: str | None = None,
+        encoder: Location | None = None,
     ) -> Self:
-        """Nobody enrolled, on the shipped background or on that of any supervector model."""
-        return cls(background.load(base), device, channel)
+        """Nobody enrolled. The `model` is `campplus` or, without its weights, `supervector`.
+
+        In its place give a `base`, a model file whose background is taken, or an ONNX `encoder`.
+        """
+        return cls(background.new(model, base, encoder), device, channel)
 
     def save(self, path: Location) -> None:
         with self._writing:
@@ -115,16 +130,15 @@ class Identifier:
     def editing(
         cls,
         path: Location,
-        base: Location | None = None,
+        new: Callable[[], storage.Stored] | None = None,
         device: Device = None,
         channel: int | None = None,
     ) -> Iterator[Self]:
-        """Load, change and save a file while other editors wait. With a `base` it may be new."""
-        if base is None and not as_path(path).exists():
+        """Load, change and save a file while other editors wait. `new` makes a missing one."""
+        if new is None and not as_path(path).exists():
             raise ModelFileError(f"{path}: no such file; check the path")
         with locked(as_path(path)):
-            new = base is not None and not as_path(path).exists()
-            stored = background.load(base) if new and base else storage.load(path)
+            stored = new() if new and not as_path(path).exists() else storage.load(path)
             yield (identifier := cls(stored, device, channel))
             identifier.save(path)
 
@@ -146,7 +160,7 @@ class Identifier:
         return self.stored.names
 
     def threshold(self, false_accept: float | None = None, claimed: bool = False) -> float | None:
-        """The bar for `identify` or, if `claimed`, for `verify`. None means a closed set."""
+        """The typical bar for `identify` or, if `claimed`, `verify`. None means a closed set."""
         return self.stored.threshold(false_accept, claimed)
 
     def score(
@@ -157,7 +171,7 @@ class Identifier:
         Thresholds and `evaluate` work on the `normalised` scores.
         """
         stored = self.stored
-        scores, _ = self._score(stored, as_sources(audio, sample_rate))
+        scores = self._heard(stored, as_sources(audio, sample_rate))[0].scores.to(self.device)
         return stored.model.normalised(scores) if normalised else scores
 
     @no_autocast()
@@ -173,14 +187,14 @@ class Identifier:
         """A match for each clip, in order, with its `top` candidates."""
         require(top >= 1, f"top={top}: must be 1 or more")
         stored, sources = self.stored, as_sources(audio, sample_rate)
-        model, threshold = stored.model, stored.threshold(false_accept)
+        closed = stored.threshold(false_accept) is None
         matches: list[Match] = []
-        for outcomes, frames in self._extractor.batches(sources):
-            judged: Iterator[Match] = iter([])
-            if frames and prune and threshold is None:
-                judged = _judge(stored, model.shortlist(frames, top), None, top)
-            elif frames:
-                judged = _judge(stored, model(frames), threshold, top)
+        for outcomes in self._extractor.batches(sources):
+            clips = [each for each in outcomes if isinstance(each, Speech)]
+            heard = listening.hear(
+                stored, self._extractor, clips, top if prune and closed else None
+            )
+            judged = _judge(stored, heard, false_accept, top)
             for outcome in outcomes:
                 path = name_of(sources[len(matches)])
                 failed = isinstance(outcome, AudioError)
@@ -200,11 +214,18 @@ class Identifier:
         """Whether one clip is this speaker's."""
         stored = self.stored
         speaker = stored.names.index(_among(stored.names, name))
-        threshold = stored.threshold(false_accept, claimed=True)
-        assert threshold is not None
-        scores, _ = self._score(stored, [_one(audio, sample_rate)])
-        score = float(stored.model.normalised(scores)[0, speaker])
-        return Verdict(score > threshold, score, threshold)
+        stored.threshold(false_accept, claimed=True)  # Refuses a closed set.
+        heard, _ = self._heard(stored, [_one(audio, sample_rate)])
+        bars = listening.thresholds(stored, heard, false_accept, claimed=True)
+        assert bars is not None
+        chances = listening.probabilities(stored, heard, claimed=True)
+        score, bar = (
+            float(stored.model.normalised(heard.scores)[0, speaker]),
+            float(bars[0, speaker]),
+        )
+        return Verdict(
+            score > bar, score, bar, None if chances is None else float(chances[0, speaker])
+        )
 
     def timeline(
         self, audio: Sources, sample_rate: int | None = None, *, false_accept: float | None = None
@@ -254,21 +275,41 @@ class Identifier:
         Gives warnings of clips that seem to be an enrolled speaker's.
         """
         with self._writing:
-            stored, calibrator, warnings = self.stored, self.stored.calibrator.built_in(), []
-            rate = stored.false_accept if false_accept is None else false_accept
+            rate = self.stored.false_accept if false_accept is None else false_accept
             check_rate(rate)
+            bands = [b._replace(calibrator=b.calibrator.built_in()) for b in self.stored.bands]
+            stored, warnings = replace(self.stored.with_bands(bands), false_accept=rate), list[str]()
             if strangers is not None:
-                heard = self._unheard(stored, as_sources(strangers, sample_rate))
-                scores, warnings = stored.model.normalised(heard.scores), heard.warnings
-                calibrator = Empirical.fit(calibrator, scores, heard.digests)
-                replace(stored, calibrator=calibrator).threshold(rate)  # Refuses too few clips.
-                warnings += [
-                    f"{heard.names[row]}: sounds like {stored.names[int(scores[row].argmax())]};"
-                    " if it is, take it out and calibrate again"
-                    for row in enrolled_among(stored, scores)
-                ]
-            self.stored = replace(stored, calibrator=calibrator, false_accept=rate)
+                stored, warnings = self._calibrated(stored, as_sources(strangers, sample_rate))
+                stored.threshold()  # Refuses too few clips.
+            self.stored = stored
         return warnings
+
+    def _calibrated(
+        self, stored: storage.Stored, sources: Sequence[Source]
+    ) -> tuple[storage.Stored, list[str]]:
+        """Each band is fitted on the clips that it would judge, or on simulated calls."""
+        found, bands = self._unheard(stored, sources), stored.bands
+        scores, seconds = stored.model.normalised(found.heard.scores), found.heard.seconds
+        warnings = found.warnings + [
+            f"{found.names[row]}: sounds like {stored.names[int(scores[row].argmax())]};"
+            " if it is, take it out and calibrate again"
+            for row in enrolled_among(bands[0], scores)
+        ]
+        wide = ~found.heard.telephone.all(1)
+        if not stored.telephone or (int(wide.sum()) + 1) * stored.false_accept >= 1:
+            fitted = Empirical.fit(stored.calibrator, scores[wide], seconds[wide], found.digests)
+            bands[0] = bands[0]._replace(calibrator=fitted)
+        if line := stored.telephone:
+            alone, extractor = (
+                stored.with_bands([line]),
+                listening.on_the_line(self._extractor, line),
+            )
+            heard = self._unheard(alone, sources, extractor=extractor).heard
+            fitted = Empirical.fit(line.calibrator, heard.scores, heard.seconds, found.digests)
+            fitted.typical(line.model.roster(), stored.false_accept, len(stored.speakers))
+            bands[1] = line._replace(calibrator=fitted)
+        return stored.with_bands(bands), warnings
 
     def evaluate(
         self, voices: Voices, strangers: Sources | None = None, *, false_accept: float | None = None
@@ -284,8 +325,14 @@ class Identifier:
         threshold = stored.threshold(rate) if stored.threshold() is not None else None
         own = self._unheard(stored, [source for _, source in clips], [name for name, _ in clips])
         others = self._unheard(stored, as_sources(strangers)) if strangers else None
-        evaluation = trials.evaluate(stored.model, stored.names, own, others, threshold, rate)
-        if others and {*stored.calibrator.clips} & {*others.digests}:
+        bars = [
+            listening.thresholds(stored, each.heard, rate, claimed=False)
+            if each and threshold is not None
+            else None
+            for each in (own, others)
+        ]
+        evaluation = trials.evaluate(stored.model, stored.names, own, others, threshold, rate, bars)
+        if others and {*stored.bands[-1].calibrator.clips} & {*others.digests}:
             evaluation.warnings.append(
                 "the threshold was fitted to these strangers, which flatters it"
             )
@@ -310,31 +357,39 @@ class Identifier:
             "others": stored.others,
         }
 
-    def _score(self, stored: storage.Stored, sources: Sequence[Source]) -> tuple[Tensor, list[str]]:
+    def _heard(
+        self, stored: storage.Stored, sources: Sequence[Source], extractor: Extractor | None = None
+    ) -> tuple[Heard, list[str]]:
         """The scores, and the clips' digests."""
         require(bool(stored.speakers), "nobody is enrolled; enrol a speaker first")
-        scores, digests, problems = [self.mfcc.anchor.new_empty(0, len(stored.speakers))], [], []
-        for outcomes, frames in self._extractor.batches(sources):
-            digests += [each.digest for each in outcomes if isinstance(each, Speech)]
+        extractor = extractor or self._extractor
+        parts, digests, problems = [listening.hear(stored, extractor, [])], [], []
+        for outcomes in extractor.batches(sources):
+            clips = [each for each in outcomes if isinstance(each, Speech)]
             problems += [str(each) for each in outcomes if isinstance(each, AudioError)]
-            if frames and not problems:
-                scores.append(stored.model(frames))
+            digests += [clip.digest for clip in clips]
+            if not problems:
+                parts.append(listening.hear(stored, extractor, clips))
         if problems:
             raise AudioError(*problems)
-        return torch.cat(scores), digests
+        return Heard(*map(torch.cat, zip(*parts, strict=True))), digests
 
     def _unheard(
-        self, stored: storage.Stored, sources: Sequence[Source], speakers: Sequence[str] = ()
+        self,
+        stored: storage.Stored,
+        sources: Sequence[Source],
+        speakers: Sequence[str] = (),
+        extractor: Extractor | None = None,
     ) -> trials.Scored:
         """The scores of clips that must not be among those enrolled."""
         require(bool(sources), "no recordings were given")
-        scores, digests = self._score(stored, sources)
+        scores, digests = self._heard(stored, sources, extractor)
         enrolled = {digest for speaker in stored.speakers for digest in speaker.clips}
         if heard := [name_of(s) for s, d in zip(sources, digests, strict=True) if d in enrolled]:
             raise CorpusError(
                 f"{abridged(heard)}: the model was trained on this audio; give other clips"
             )
-        return trials.Scored.once_each(scores.cpu(), list(map(name_of, sources)), digests, speakers)
+        return trials.Scored.once_each(scores, list(map(name_of, sources)), digests, speakers)
 
 
 def _among(names: list[str], name: str) -> str:
@@ -344,15 +399,24 @@ def _among(names: list[str], name: str) -> str:
 
 
 def _judge(
-    stored: storage.Stored, scores: Tensor, threshold: float | None, top: int
+    stored: storage.Stored, heard: Heard, false_accept: float | None, top: int
 ) -> Iterator[Match]:
-    names, (values, places) = stored.names, scores.topk(min(top, scores.shape[1]))
-    known = [True] * len(scores)
-    if threshold is not None:
-        known = (stored.model.normalised(scores).amax(1) > threshold).tolist()
-    for row, numbers, named in zip(values.tolist(), places.tolist(), known, strict=True):
+    names, (values, places) = stored.names, heard.scores.topk(min(top, heard.scores.shape[1]))
+
+    def of_the_best(table: Tensor | None) -> list[Any]:
+        return (
+            [None] * len(places) if table is None else table.gather(1, places[:, :1])[:, 0].tolist()
+        )
+
+    bars = listening.thresholds(stored, heard, false_accept, claimed=False)
+    leads = None if bars is None else stored.model.normalised(heard.scores)
+    chances = None if bars is None else listening.probabilities(stored, heard, claimed=False)
+    for row, numbers, lead, bar, chance in zip(
+        values.tolist(), places.tolist(), *map(of_the_best, (leads, bars, chances)), strict=True
+    ):
         ranked = [Candidate(names[n], score) for n, score in zip(numbers, row, strict=True)]
-        yield Match("", ranked[0].speaker if named else None, row[0], ranked)
+        speaker = ranked[0].speaker if bar is None or lead > bar else None
+        yield Match("", speaker, row[0], ranked, None, bar, chance)
 
 
 def _one(audio: Sources, sample_rate: int | None) -> Source:

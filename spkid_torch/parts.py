@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from torch import Tensor, nn
 
 from spkid_torch.errors import SettingError, SpkidError, in_brief, require
-from spkid_torch.settings import named_parameters
+from spkid_torch.settings import named_parameters, takes_any
 
 ENTRY_POINTS = "spkid_torch.plugins"
 
@@ -149,7 +149,10 @@ def rebuilt(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> An
 def _constructed(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Part:
     kind = registered(description["type"])
     require(issubclass(kind, Part), f"{kind.type_name} cannot be part of a model")
-    buffers = {name: tensors[name] for name in named_parameters(kind) if name in tensors}
+    wanted = (
+        [name for name in tensors if "." not in name] if takes_any(kind) else named_parameters(kind)
+    )
+    buffers = {name: tensors[name] for name in wanted if name in tensors}
     parts = {k: _constructed(v, under(k, tensors)) for k, v in description["parts"].items()}
     return kind(**description["settings"], **parts, **buffers)
 

@@ -57,12 +57,15 @@ def check(kind: Callable[..., Any], values: Mapping[str, Any], group: str) -> No
 
 def check_names(kind: Callable[..., Any], names: Collection[str], group: str) -> None:
     parameters, prefix = named_parameters(kind), f"{group}." if group else ""
-    takes_any = any(each.kind == each.VAR_KEYWORD for each in signature(kind).parameters.values())
     for name in names:
-        require(name in parameters or takes_any, f"{prefix}{name}: no such setting")
+        require(name in parameters or takes_any(kind), f"{prefix}{name}: no such setting")
     for name, parameter in parameters.items():
         given = name in names or parameter.default is not parameter.empty
         require(given, f"{prefix}{name} is needed")
+
+
+def takes_any(kind: Callable[..., Any]) -> bool:
+    return any(each.kind == each.VAR_KEYWORD for each in signature(kind).parameters.values())
 
 
 def named_parameters(kind: Callable[..., Any]) -> dict[str, Parameter]:

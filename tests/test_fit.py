@@ -101,6 +101,12 @@ def test_fit_names_a_mistake(four, settings, words):
         fit(four, **settings)
 
 
+def test_numpys_numbers_serve_and_stereo_is_not_taken_for_frames(four):
+    assert fit(four, "vq", size=np.int64(2)).model.codes.shape[1] == 2
+    with pytest.raises(SpkidError, match="has no sample rate"):
+        fit({"Ada": [np.ones((16000, 2))]})
+
+
 def test_fit_is_quiet_and_needs_no_hydra(four):
     files = {name: list(map(str, paths[:2])) for name, paths in four.items()}
     code = f"from spkid_torch import fit; fit({files}, 'vq', size=2, backend='torch')"
@@ -169,6 +175,8 @@ def test_lightnings_checkpoints_resume_exactly(tmp_path, four, recipe, settings)
     for path in checkpoints:
         own().fit(resumed := SpeakerModule(recipe, **settings), data, ckpt_path=path)
         assert numbers(resumed.model) == numbers(whole.model)
+    with pytest.raises(SpkidError, match="before its last step"):
+        SpeakerModule.load_from_checkpoint(tmp_path / "epoch=0-step=9.ckpt").identifier()
     with pytest.raises(SpkidError, match="other speech or settings"):
         own().fit(SpeakerModule(recipe, **settings, seed=1), data, ckpt_path=path)
     (copy := SpeakerModule(recipe, **settings)).load_state_dict(whole.state_dict())

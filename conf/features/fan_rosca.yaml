@@ -14,3 +14,6 @@ mean_removal: 1.0
 energy: false
 derivatives: 1
 longest_pause: null
+speech_margin: null
+dct: true
+kaldi: false

@@ -14,3 +14,4 @@ mean_removal: 0.0
 energy: true
 derivatives: 1
 longest_pause: 0.5
+speech_margin: 0.3

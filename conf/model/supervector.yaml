@@ -16,3 +16,5 @@ model:
   nuisances: 48
   cohort: 256
   channels: 0  # Directions of echo and noise to learn, for a background that others enrol on.
+  responses: null  # Folders of real rooms and sounds to learn them from. null simulates them.
+  noises: null

@@ -6,16 +6,21 @@ import numpy as np
 # resamplers roll off.
 _TELEPHONE = slice(20, 34)
 _ABOVE = slice(48, 70)
-_THRESHOLD = -45  # Decibels.
+_SURELY, _LIKELY = -45, -36  # Decibels.
 _BLOCKS = 16
 
 
-def is_narrowband(blocks: np.ndarray) -> bool:
-    """Whether even the brightest of the `(blocks, 10 ms)` have nothing above the telephone band."""
+def is_narrowband(blocks: np.ndarray, surely: bool = True) -> bool:
+    """Whether even the brightest of the `(blocks, 10 ms)` have nothing above the telephone band.
+
+    A clip that would be refused for it must be so `surely`.
+    """
     if blocks.shape[1] // 2 <= _ABOVE.start:
         return False
+    if not surely:
+        return treble(blocks) < _LIKELY
     # A clip of under two seconds may be all vowels, so it needs up to 25 dB more proof.
-    return treble(blocks) < _THRESHOLD - 25 * max(1 - len(blocks) / 200, 0)
+    return treble(blocks) < _SURELY - 25 * max(1 - len(blocks) / 200, 0)
 
 
 def treble(blocks: np.ndarray) -> float:

@@ -42,6 +42,7 @@ class Audio:
     step: float
     exact: bool
     gaps: list[Gap]
+    source_rate: int
 
 
 def name_of(source: Source) -> str:
@@ -60,11 +61,16 @@ def is_audio(path: Path) -> bool:
         return isinstance(error, DamagedError)
 
 
-def read_audio(source: Source, sample_rate: int, channel: int | None = None) -> Audio:
-    """Decode the source, mixing its channels down unless one is chosen."""
+def read_audio(
+    source: Source, sample_rate: int, channel: int | None = None, lowest: int | None = None
+) -> Audio:
+    """Decode the source, mixing its channels down unless one is chosen.
+
+    A source is refused under the `lowest` rate, which by default is `sample_rate`.
+    """
     gaps: list[Gap] = []
     with _open(source, channel) as stream:
-        _check_header(stream, sample_rate, channel)
+        _check_header(stream, sample_rate if lowest is None else lowest, channel)
         mixer = _Mixer(stream.channels, channel)
         pieces: Iterable[np.ndarray] = map(mixer.mix, _chunks(stream, source, gaps))
         if stream.rate != sample_rate:
@@ -72,10 +78,10 @@ def read_audio(source: Source, sample_rate: int, channel: int | None = None) -> 
         samples = _join(pieces)
     if mixer.cancels():
         del samples
-        return read_audio(source, sample_rate, int(mixer.channel_energy.argmax()))
+        return read_audio(source, sample_rate, int(mixer.channel_energy.argmax()), lowest)
     # A lossy codec hides the step of its input, which nearly always had 16 bits.
     step = max(mixer.step, 2.0**-15) if stream.lossy else mixer.step
-    return Audio(samples, step, not stream.lossy and stream.rate == sample_rate, gaps)
+    return Audio(samples, step, not stream.lossy and stream.rate == sample_rate, gaps, stream.rate)
 
 
 @contextmanager
@@ -134,7 +140,7 @@ def _check_header(stream: Stream, sample_rate: int, channel: int | None) -> None
         suitable = 16000 if stream.rate >= 16000 else min(stream.rate, 8000)
         raise UnusableError(
             f"is at {stream.rate} Hz and lacks the high frequencies of a {sample_rate} Hz model; "
-            f"use a model trained with features.sample_rate={suitable}"
+            f"enrol into a new file, or use a model trained with features.sample_rate={suitable}"
         )
     if channel is not None and not 0 <= channel < stream.channels:
         raise UnusableError(

@@ -4,11 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from spkid_torch.audio import vad
+from spkid_torch.audio.conditions import Conditions
 from spkid_torch.audio.decoding import Source, name_of
 from spkid_torch.audio.speech import Speech, frame_width, load_frames, load_speech
 from spkid_torch.devices import no_autocast
@@ -22,11 +24,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Batch(NamedTuple):
-    """Consecutive sources, and the frames of those that are `Speech`, if any."""
-
-    outcomes: list[Speech | AudioError]
-    frames: Frames | None
+Outcome = Speech | AudioError
 
 
 @dataclass(frozen=True)
@@ -37,42 +35,70 @@ class Extractor:
     channel: int | None = None
     shortest: float = 0.25
     """The fewest seconds of sound in a usable clip."""
-    whole_band: bool = False
-    """Whether telephone-band audio in a file of a higher rate is refused."""
+    bands: str = "any"
+    """`wide` refuses telephone-band audio, and `both` takes it at any rate from 8 kHz."""
+    detects: bool = False
+    """Whether a clip in which VAD finds no speech is refused."""
+    line: bool = False
+    """Whether wideband speech goes through a simulated telephone line first."""
 
     @property
     def reading(self) -> tuple[object, ...]:
         """All that `read` depends on."""
         rate, pause = self.front_end.sample_rate, self.front_end.longest_pause
-        return rate, pause, self.channel, self._shortest, self.whole_band
+        return rate, pause, self.channel, self._shortest, self.bands
 
     @property
     def _shortest(self) -> float:
         return max(self.shortest, self.front_end.frame_seconds + 0.001)
 
-    def batches(self, sources: Iterable[Source]) -> Iterator[Batch]:
-        """Only a batch of audio is in memory at a time."""
-        return self.transform(on_all_cores(self.read, sources))
+    def batches(self, sources: Sequence[Source]) -> Iterator[list[Outcome]]:
+        """Each source's speech or error, in order. Only a batch of audio is in memory at a time."""
+        return self.detected(sources, on_all_cores(self.read, sources))
 
-    def transform(self, read: Iterable[Speech | AudioError]) -> Iterator[Batch]:
-        outcomes: list[Speech | AudioError] = []
+    def detected(
+        self, sources: Sequence[Source], read: Iterable[Outcome]
+    ) -> Iterator[list[Outcome]]:
+        batch: list[tuple[Source, Outcome]] = []
         samples = 0
-        for outcome in read:
-            outcomes.append(outcome)
+        for source, outcome in zip(sources, read, strict=True):
+            batch.append((source, outcome))
             samples += outcome.samples.size if isinstance(outcome, Speech) else 0
             if samples >= _BATCH_SAMPLES:
-                yield self._batch(outcomes)
-                outcomes, samples = [], 0
-        if outcomes:
-            yield self._batch(outcomes)
+                yield self._speech_of(batch)
+                batch, samples = [], 0
+        if batch:
+            yield self._speech_of(batch)
 
-    def each(self, sources: Iterable[Source]) -> Iterator[tuple[str, Tensor] | AudioError]:
-        """Each source's digest and frames."""
-        for outcomes, frames in self.batches(sources):
-            utterances = iter(frames.unpack() if frames else ())
-            yield from (
-                (o.digest, next(utterances)) if isinstance(o, Speech) else o for o in outcomes
-            )
+    def _speech_of(self, batch: list[tuple[Source, Outcome]]) -> list[Outcome]:
+        outcomes, margin = [outcome for _, outcome in batch], self.front_end.speech_margin
+        audio = {
+            n: o for n, o in enumerate(outcomes) if isinstance(o, Speech) and o.samples.ndim == 1
+        }
+        if audio and (self.detects or margin is not None):
+            found = vad.by_block(list(audio.values()), self.front_end.sample_rate)
+            for (n, clip), chances in zip(audio.items(), found, strict=True):
+                if not vad.has_speech(chances):
+                    outcomes[n] = no_speech(batch[n][0]) if self.detects else clip
+                elif margin is not None:
+                    outcomes[n] = clip.only(vad.near_speech(chances, margin))
+        return outcomes
+
+    def each(self, sources: Sequence[Source]) -> Iterator[tuple[Speech, Tensor] | AudioError]:
+        """Each source's speech and frames."""
+        for outcomes in self.batches(sources):
+            clips = [each for each in outcomes if isinstance(each, Speech)]
+            utterances = iter(self.frames(clips).unpack() if clips else ())
+            yield from ((o, next(utterances)) if isinstance(o, Speech) else o for o in outcomes)
+
+    def frames(self, clips: Sequence[Speech]) -> Frames:
+        def waveform(clip: Speech) -> Tensor:
+            samples = torch.from_numpy(clip.samples)
+            if clip.narrowband or not self.line:
+                return samples
+            return Conditions().heard("line", samples, self.front_end.sample_rate, clip.digest)
+
+        return self.features(list(map(waveform, clips)))
 
     def read(self, source: Source, longest_pause: float | None = None) -> Speech | AudioError:
         front_end = self.front_end
@@ -85,10 +111,11 @@ class Extractor:
                 channel=self.channel,
                 longest_pause=longest_pause or front_end.longest_pause,
                 shortest=self._shortest,
+                telephone=self.bands == "both",
             )
         except AudioError as error:
             return error
-        return narrowband(source) if speech.narrowband and self.whole_band else speech
+        return narrowband(source) if speech.narrowband and self.bands == "wide" else speech
 
     @no_autocast()
     @torch.no_grad()
@@ -106,15 +133,15 @@ class Extractor:
         )
         return Frames.between(frames.values.to(device).float().contiguous(), frames.bounds)
 
-    def _batch(self, outcomes: list[Speech | AudioError]) -> Batch:
-        clips = [torch.from_numpy(o.samples) for o in outcomes if isinstance(o, Speech)]
-        return Batch(outcomes, self.features(clips) if clips else None)
+
+def no_speech(source: Source) -> AudioError:
+    return AudioError(f"{name_of(source)}: holds no speech; give a recording of someone speaking")
 
 
 def narrowband(source: Source) -> AudioError:
     return AudioError(
         f"{name_of(source)}: holds only the telephone band, and the model listens above it;"
-        " use a model trained with features.sample_rate=8000"
+        " enrol into a new file, or use a model trained with features.sample_rate=8000"
     )
 
 

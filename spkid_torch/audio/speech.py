@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -34,6 +34,12 @@ class Speech:
     narrowband: bool
     digest: str
 
+    def only(self, kept: np.ndarray) -> "Speech":
+        """These of its blocks, at the same peak."""
+        blocks = self.samples.reshape(len(self.blocks), -1)[kept]
+        blocks *= PEAK / max(_peak(blocks), 1e-9)
+        return replace(self, samples=blocks.ravel(), blocks=self.blocks[kept])
+
 
 def load_speech(
     source: Source,
@@ -42,6 +48,7 @@ def load_speech(
     channel: int | None = None,
     longest_pause: float | None = None,
     shortest: float = 0.25,
+    telephone: bool = False,
 ) -> Speech:
     """Decode a clip and cut out its digital silence, or raise an `AudioError` that names it.
 
@@ -51,10 +58,11 @@ def load_speech(
         channel: the one to take, counted from 0. None mixes them all.
         longest_pause: the seconds to which longer pauses are cut down. None keeps them.
         shortest: the fewest seconds of sound that are accepted.
+        telephone: whether the model takes telephone audio, and so any rate from 8 kHz.
     """
     try:
-        audio = read_audio(source, sample_rate, channel)
-        return _speech_in(audio, sample_rate, longest_pause, shortest)
+        audio = read_audio(source, sample_rate, channel, 8000 if telephone else None)
+        return _speech_in(audio, sample_rate, longest_pause, shortest, telephone)
     except UnusableError as error:
         raise AudioError(f"{name_of(source)}: {error}") from error
 
@@ -79,7 +87,7 @@ def load_frames(source: Source, dim: int) -> Speech:
 
 
 def _speech_in(
-    audio: Audio, sample_rate: int, longest_pause: float | None, shortest: float
+    audio: Audio, sample_rate: int, longest_pause: float | None, shortest: float, telephone: bool
 ) -> Speech:
     """Works in place on the audio, which may be hours long."""
     digest = _digest(audio.samples)
@@ -109,7 +117,8 @@ def _speech_in(
         blocks = blocks[kept]
     blocks -= means[kept].mean()
     blocks *= PEAK / _peak(blocks)
-    return Speech(blocks.ravel(), _past_gaps(kept, audio.gaps), is_narrowband(blocks), digest)
+    narrow = audio.source_rate < min(sample_rate, 12000) or is_narrowband(blocks, not telephone)
+    return Speech(blocks.ravel(), _past_gaps(kept, audio.gaps), narrow, digest)
 
 
 def _past_gaps(blocks: np.ndarray, gaps: list[Gap]) -> np.ndarray:

@@ -1,47 +1,109 @@
-"""Backgrounds: a UBM with its NAP directions and cohort, and nobody enrolled.
+"""Models with nobody enrolled: the pretrained encoder, or a supervector's background.
 
-One ships with the package, and NOTICE credits its speech.
+A background is a UBM with its NAP directions and cohort. NOTICE credits the shipped ones' speech.
 """
 
+import json
+import logging
 import os
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from spkid_torch import storage
-from spkid_torch.errors import SettingError, SpkidError, require
-from spkid_torch.features import FrontEnd
+from spkid_torch.audio.clips import as_path
+from spkid_torch.calibration import Calibrator, Fitted
+from spkid_torch.embedding import CAMPlusPlus, EmbeddingModel, Encoder
+from spkid_torch.embedding.onnx import OnnxEncoder
+from spkid_torch.embedding.scoring import Centred, Cosine
+from spkid_torch.errors import SettingError, SpkidError, explained, require
+from spkid_torch.features import MFCC, FeatureSettings, FrontEnd
 from spkid_torch.models.recipe import Recipe
 from spkid_torch.parts import under
+from spkid_torch.storage import Band, Stored
+from spkid_torch.weights import WeightsError
+
+log = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).with_name("librispeech.safetensors")
+TELEPHONE = SHIPPED.with_stem("telephone")
+CENTRE = SHIPPED.with_name("telephone_centre.json")
+"""CAM++'s mean embedding of telephone speech."""
+
+MODELS = "campplus", "supervector"
+
+Location = str | os.PathLike[str]
 
 
-def load(path: str | os.PathLike[str] = SHIPPED) -> storage.Stored:
+def new(
+    model: str | None = None, base: Location | None = None, encoder: Location | None = None
+) -> Stored:
+    """By default CAM++ or, where its weights cannot be had, the supervector."""
+    require(model in (None, *MODELS), f"model={model}: choose {' or '.join(MODELS)}")
+    given = [each for each in (model == "campplus" or None, base, encoder) if each is not None]
+    require(
+        len(given) < 2 and not (model and encoder),
+        "give one of a model, a background and an encoder",
+    )
+    if encoder is not None:
+        with explained():
+            network, features = OnnxEncoder.read(as_path(encoder))
+        return _on_encoder(network, FeatureSettings.fbank(**features))
+    if base is None and model != "supervector":
+        try:
+            return _campplus()
+        except WeightsError as error:
+            if model:
+                raise
+            log.warning("Using the less accurate supervector model, since %s.", error)
+    return load(SHIPPED if base is None else base)
+
+
+def _campplus() -> Stored:
+    stored = _on_encoder(encoder := CAMPlusPlus(), FeatureSettings.fbank())
+    centred = Centred(torch.tensor(json.loads(CENTRE.read_bytes()), dtype=torch.float32))
+    line = Band(
+        stored.front_end, EmbeddingModel(encoder, centred), Fitted.shipped("campplus-telephone")
+    )
+    return replace(stored, telephone=line)
+
+
+def _on_encoder(encoder: Encoder, features: FeatureSettings) -> Stored:
+    front_end, name = MFCC(features), encoder.type_name
+    line = Band(front_end, EmbeddingModel(encoder, Cosine()), Calibrator())
+    model, recipe = EmbeddingModel(encoder, Cosine()), {"name": name, "stages": [name]}
+    telephone = line if features.sample_rate > 8000 else None
+    return Stored(front_end, model, encoder.calibrator(), [], recipe, telephone=telephone)
+
+
+def load(path: Location = SHIPPED) -> Stored:
     """Any embedding model, without its enrolled speakers."""
     stored = storage.load(path)
+    bands = [*stored.bands, *(storage.load(TELEPHONE).bands if path == SHIPPED else [])]
     try:
-        model = stored.model.emptied()
+        bands = [Band(b.front_end, b.model.emptied(), b.calibrator.built_in()) for b in bands]
     except SpkidError as error:
         raise SettingError(f"{path}: {error}") from None
-    return replace(stored, model=model, speakers=[], calibrator=stored.calibrator.built_in())
+    if path == SHIPPED:
+        names = "supervector", "supervector-telephone"
+        bands = [
+            b._replace(calibrator=Fitted.shipped(n)) for b, n in zip(bands, names, strict=True)
+        ]
+    return replace(stored.with_bands(bands), speakers=[])
 
 
-def anonymous(path: str | os.PathLike[str]) -> storage.Stored:
-    """A background to give away: nobody who is enrolled on it is taken for one of its speakers."""
-    stored = load(path)
-    scorer = stored.model.arguments()["scorer"].replace(names=[""] * len(stored.model.cohort))
-    return replace(stored, contributors=[], model=stored.model.replace(scorer=scorer))
-
-
-def for_training(choice: str | None, front_end: FrontEnd, recipe: Recipe) -> storage.Stored | None:
+def for_training(choice: str | None, front_end: FrontEnd, recipe: Recipe) -> Stored | None:
     """`choice` is a path, None, or `auto` for the shipped background where it fits."""
     pooling = [stage for _, stage in recipe.stages if stage.pools_speakers]
     if choice is None or (choice == "auto" and not pooling):
         return None
     require(bool(pooling), f"background={choice}: only model=supervector starts from one")
     stored = load(SHIPPED if choice == "auto" else choice)
-    alike = stored.front_end.description() == front_end.description()
-    fits = alike and any(stage.starts_from(stored.model) for stage in pooling)
+    ours, theirs = (
+        {**each.summary(), "speech_margin": 0} for each in (front_end, stored.front_end)
+    )
+    fits = ours == theirs and any(stage.starts_from(stored.model) for stage in pooling)
     require(
         fits or choice == "auto",
         f"background={choice}: has other features, streams or size; give the settings that"
@@ -50,10 +112,13 @@ def for_training(choice: str | None, front_end: FrontEnd, recipe: Recipe) -> sto
     return stored if fits else None
 
 
-def is_under(stored: storage.Stored, path: str | os.PathLike[str]) -> bool:
-    """Whether the model has that background's encoder."""
+def same_encoder(one: Stored, other: Stored) -> bool:
+    """Whether the two give the same embeddings."""
     ours, theirs = (
-        storage.checksum("", under("encoder", each.model.state_dict()))
-        for each in (stored, load(path))
+        [
+            (b.front_end.summary(), storage.checksum("", under("encoder", b.model.state_dict())))
+            for b in each.bands
+        ]
+        for each in (one, other)
     )
     return ours == theirs

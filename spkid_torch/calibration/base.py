@@ -1,7 +1,7 @@
-"""What every calibrator answers, and what it is told."""
+"""What every calibrator answers, and what it is told. All its tensors are on the CPU."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -9,21 +9,32 @@ from torch import Tensor
 from spkid_torch.errors import require
 from spkid_torch.parts import Part
 
+TYPICAL_SECONDS = torch.tensor([3.0], dtype=torch.float32)
+"""The clip that a model's one quoted threshold is for."""
+
 
 class Roster(NamedTuple):
-    """What a model knows of its enrolled speakers, on the CPU."""
+    """What a model knows of its enrolled speakers. Each tensor is `(speakers,)`."""
 
-    speakers: int
-    pairs: Tensor = torch.empty(0)
-    """Their scores for each other, which are impostor scores. Many speakers are sampled."""
+    frames: Tensor
+    """How much speech each has."""
+    consistency: Tensor
+    """The mean score of their clips for each other, or NaN where that is not known."""
+    likeness: Tensor
+    """Their mean score for the other speakers, which are impostor scores."""
+    others: Tensor
+    """How many others that is over."""
+    spread: Tensor
+    """The standard deviation of all such scores."""
+    traits: Tensor
+    """`(speakers, 3)`: signs of an unusual channel, where the scorer and encoder have any."""
     cohort: int = 0
     """The size of the S-norm cohort."""
-    outside: bool = True
-    """Whether none of them is in it."""
-    channel: Tensor = torch.empty(0)
-    """The share of each one's energy that NAP took for the channel's."""
-    pauses: Tensor = torch.empty(0)
-    """How far each one's share of quiet frames lies above the UBM's."""
+
+    @classmethod
+    def plain(cls, speakers: int) -> Self:
+        zeros = torch.zeros(speakers, dtype=torch.float32)
+        return cls(zeros + 1, zeros.div(0), zeros, zeros, zeros, zeros[:, None].expand(-1, 3))
 
 
 class Calibrator(Part, name="closed set"):
@@ -31,13 +42,34 @@ class Calibrator(Part, name="closed set"):
 
     clips: Sequence[str] = ()
     """The digests of the impostors' audio, where a user calibrated it."""
+    unlike = alike = 0.0
+    """A score that one voice seldom falls to, and one that impostors seldom reach."""
 
-    def threshold(self, roster: Roster, false_accept: float, among: int) -> float | None:
-        """The score that this share of impostors pass for any of `among` speakers."""
+    def thresholds(
+        self, roster: Roster, seconds: Tensor, false_accept: float, among: int
+    ) -> Tensor | None:
+        """`(clips, speakers)`: what this share of impostors pass for any of `among` speakers.
+
+        `seconds` is each clip's speech.
+        """
         return None
+
+    def probabilities(
+        self, roster: Roster, seconds: Tensor, scores: Tensor, among: int
+    ) -> Tensor | None:
+        """That each clip is each speaker's, where it is as likely an impostor's as not."""
+        return None
+
+    def typical(self, roster: Roster, false_accept: float, among: int) -> float | None:
+        """The threshold for the median speaker and a typical clip."""
+        bars = self.thresholds(roster, TYPICAL_SECONDS, false_accept, among)
+        return None if bars is None else float(bars[0, roster.frames > 0].median())
 
     def built_in(self) -> "Calibrator":
         """The one that the model came with."""
+        return self
+
+    def remove(self, speaker: int) -> Self:
         return self
 
 

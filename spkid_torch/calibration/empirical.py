@@ -3,6 +3,7 @@
 import math
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from spkid_torch.calibration.base import Calibrator, Roster
@@ -12,13 +13,17 @@ _KEPT = 2000
 
 
 class Empirical(Calibrator, name="empirical"):
-    """Holds impostor scores in rising order.
+    """Holds impostor scores in rising order. Its `prior` says how they move for other clips.
 
     Args:
         best: each clip's best score, which is what `identify` judges.
-        single: scores for one speaker, which is what `verify` judges.
+        single: scores for any one speaker.
         speakers: the number enrolled at the time.
+        seconds: the median clip's speech.
+        own: a row of scores for each of the first speakers, which is what `verify` judges.
     """
+
+    own: Tensor
 
     def __init__(
         self,
@@ -27,35 +32,65 @@ class Empirical(Calibrator, name="empirical"):
         single: list[float],
         speakers: int,
         clips: list[str],
+        seconds: float = 3.0,
+        own: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.prior, self.best, self.single = prior, best, single
-        self.speakers, self.clips = speakers, clips
+        self.speakers, self.clips, self.seconds = speakers, clips, seconds
+        self.register_buffers(own=torch.empty(0, 0, dtype=torch.float32) if own is None else own)
 
     @classmethod
-    def fit(cls, prior: Calibrator, scores: Tensor, clips: list[str]) -> Self:
+    def fit(cls, prior: Calibrator, scores: Tensor, seconds: Tensor, clips: list[str]) -> Self:
         """From `(clips, speakers)`. Large sets are kept as evenly spaced order statistics."""
 
-        def thinned(values: Tensor) -> list[float]:
+        def thinned(values: Tensor) -> Tensor:
             stride = math.ceil(len(values) / _KEPT)
-            return values.sort(descending=True).values[stride - 1 :: stride].flip(0).tolist()
+            return values.sort(0, descending=True).values[stride - 1 :: stride].flip(0)
 
-        best, single = thinned(scores.amax(1)), thinned(scores.flatten())
-        return cls(prior, best, single, scores.shape[1], clips)
+        best, single = thinned(scores.amax(1)).tolist(), thinned(scores.flatten()).tolist()
+        typical = float(seconds.median())
+        return cls(prior, best, single, scores.shape[1], clips, typical, thinned(scores).T)
 
     def built_in(self) -> Calibrator:
         return self.prior
 
-    def threshold(self, roster: Roster, false_accept: float, among: int) -> float:
-        """The score that one more impostor passes with at most this probability."""
-        scores, then = (self.single, 1) if among == 1 else (self.best, self.speakers)
-        passing = math.floor(false_accept * (len(scores) + 1) + 1e-9)
-        require(
-            passing > 0,
-            f"a false-accept rate of {false_accept:g} needs {math.ceil(1 / false_accept) - 1}"
-            f" strangers' scores, and there are {len(scores)}; calibrate on more clips (copies"
-            " count once), or give a higher rate",
-        )
-        # More enrolled speakers give an impostor more chances.
-        now, before = (self.prior.threshold(roster, false_accept, n) or 0 for n in (among, then))
-        return scores[-passing] + now - before
+    def remove(self, speaker: int) -> Self:
+        return self.replace(own=torch.cat([self.own[:speaker], self.own[speaker + 1 :]]))
+
+    def thresholds(
+        self, roster: Roster, seconds: Tensor, false_accept: float, among: int
+    ) -> Tensor:
+        """What one more impostor passes with at most this probability."""
+        pooled, then = (self.single, 1) if among == 1 else (self.best, self.speakers)
+        bars = torch.full_like(roster.frames, pooled[-_passing(false_accept, len(pooled))])
+        now = self.prior.thresholds(roster, seconds, false_accept, among)
+        before = self.prior.thresholds(roster, bars.new_tensor([self.seconds]), false_accept, then)
+        if among == 1 and before is not None:  # For those on whom no impostor was scored.
+            bars = bars.maximum(before[0])
+        if among == 1 and len(self.own):
+            bars[: len(self.own)] = self.own[:, -_passing(false_accept, self.own.shape[1])]
+        if now is None or before is None:
+            return bars.expand(len(seconds), -1)
+        return bars + (now - before)
+
+    def probabilities(
+        self, roster: Roster, seconds: Tensor, scores: Tensor, among: int
+    ) -> Tensor | None:
+        """The prior's, for scores that are moved as far as its threshold was off."""
+        rate = max(0.05, 1 / len(self.best))
+        if (expected := self.prior.thresholds(roster, seconds, rate, among)) is None:
+            return None
+        moved = scores + expected - self.thresholds(roster, seconds, rate, among)
+        return self.prior.probabilities(roster, seconds, moved, among)
+
+
+def _passing(false_accept: float, count: int) -> int:
+    passing = math.floor(false_accept * (count + 1) + 1e-9)
+    require(
+        passing > 0,
+        f"a false-accept rate of {false_accept:g} needs {math.ceil(1 / false_accept) - 1}"
+        f" strangers' scores, and there are {count}; calibrate on more clips (copies"
+        " count once), or give a higher rate",
+    )
+    return passing

@@ -36,6 +36,7 @@ for _command in (
     manage.remove,
     manage.calibrate,
     manage.info,
+    manage.download,
     measure.evaluate,
     measure.report,
     doctor.doctor,

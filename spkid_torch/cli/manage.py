@@ -1,6 +1,7 @@
 """`enroll`, `remove`, `calibrate` and `info`."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,13 @@ from spkid_torch.report.runs import SYNTHETIC
 @common.model
 @click.argument("audio", nargs=-1, required=True)
 @click.option("--name", help="Whose the recordings are.")
+@click.option(
+    "--model",
+    "kind",
+    type=click.Choice(["campplus", "supervector"]),
+    help="What a new MODEL is. [default: campplus, where its weights can be had]",
+)
+@click.option("--encoder", metavar="FILE", help="Build a new MODEL on this ONNX encoder.")
 @click.option("--background", metavar="FILE", help="Build a new MODEL on this supervector model.")
 @common.false_accept
 @common.channel
@@ -24,6 +32,8 @@ def enroll(
     model: str,
     audio: tuple[str, ...],
     name: str | None,
+    kind: str | None,
+    encoder: str | None,
     background: str | None,
     false_accept: float | None,
     channel: int | None,
@@ -34,20 +44,21 @@ def enroll(
     AUDIO is a folder with a folder a speaker, or a manifest, whose training rows are taken.
     With --name, it is that speaker's files and folders.
     """
-    from spkid_torch.background import SHIPPED, is_under
+    from spkid_torch.background import new, same_encoder
     from spkid_torch.corpora.folder import AUDIO_SUFFIX
 
     require(
         not AUDIO_SUFFIX.fullmatch(Path(model).suffix),
         f"{model}: is named as a recording; give the model file first, such as team.safetensors",
     )
+    empty = cache(lambda: new(kind, background, encoder))
     with (
-        spkid_torch.Identifier.editing(model, background or SHIPPED, device, channel) as identifier,
+        spkid_torch.Identifier.editing(model, empty, device, channel) as identifier,
         common.backend_for(identifier, audio),
     ):
         require(
-            not background or is_under(identifier.stored, background),
-            f"{model}: exists, on another background; enrol into a new file",
+            not (kind or background or encoder) or same_encoder(identifier.stored, empty()),
+            f"{model}: exists, on another background or encoder; enrol into a new file",
         )
         if name is None:
             outcomes = [identifier.enroll(Path(each)) for each in audio]
@@ -104,6 +115,14 @@ def calibrate(
         warnings = identifier.calibrate(strangers, false_accept=false_accept)
     common.complain(*warnings, kind="Warning")
     click.echo(f"Threshold: {_threshold(identifier.info())}")
+
+
+@click.command()
+def download() -> None:
+    """Fetch the CAM++ weights now, into SPKID_WEIGHTS or the cache."""
+    from spkid_torch import weights
+
+    click.echo(weights.path())
 
 
 @click.command()

@@ -141,7 +141,8 @@ def _print_match(match: "Match", names: labels.Names, as_json: bool) -> None:
     if as_json:
         candidates = [each._asdict() for each in match.candidates]
         fields: dict[str, Any] = {"path": match.path, "speaker": match.speaker}
-        common.print_json({**fields, "score": match.score, "candidates": candidates})
+        judged = {"threshold": match.threshold, "probability": match.probability}
+        common.print_json({**fields, "score": match.score, **judged, "candidates": candidates})
     else:
         ranking = ", ".join(f"{names[name]} {score:.2f}" for name, score in match.candidates)
         click.echo(f"{click.format_filename(match.path)}: {names[match.speaker]}  ({ranking})")

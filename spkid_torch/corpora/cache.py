@@ -15,7 +15,7 @@ from torch import Tensor
 
 from spkid_torch.audio.clips import Clip
 from spkid_torch.audio.decoding import Source
-from spkid_torch.audio.extraction import Extractor, on_all_cores
+from spkid_torch.audio.extraction import Extractor, Outcome
 from spkid_torch.audio.speech import Speech
 from spkid_torch.corpora import checked, recall
 from spkid_torch.corpora.keys import key_of, own_code, plugin_code
@@ -76,7 +76,7 @@ def features_key(clips: Sequence[Clip], extractor: Extractor) -> str:
 def extracted(sources: Sequence[Source], extractor: Extractor, progress: Progress) -> Features:
     """Features in memory, for speech that is in no file or must leave no trace."""
     parts: list[Tensor] = []
-    rows = _extract(on_all_cores(extractor.read, sources), extractor, parts.append, progress)
+    rows = _extract(extractor.batches(sources), extractor, parts.append, progress)
     return Features.of(key_of(rows), torch.cat(parts), rows)
 
 
@@ -94,7 +94,7 @@ def cached_features(
         content, rows = checked.read(values), checked.read(index)
         if content is None or rows is None:
             with checked.writing(values) as write:
-                read = recall.decoded(clips, extractor)
+                read = extractor.detected(clips, recall.decoded(clips, extractor))
                 found = _extract(read, extractor, lambda part: write(part.numpy().data), progress)
             with checked.writing(index) as write:
                 write(json.dumps(found).encode())
@@ -109,14 +109,16 @@ def cached_features(
 
 
 def _extract(
-    read: Iterable[Speech | AudioError],
+    batches: Iterable[list[Outcome]],
     extractor: Extractor,
     keep: Callable[[Tensor], object],
     progress: Progress,
 ) -> list[Row]:
     rows: list[Row] = []
     problems: list[str] = []
-    for outcomes, frames in extractor.transform(read):
+    for outcomes in batches:
+        clips = [each for each in outcomes if isinstance(each, Speech)]
+        frames = extractor.frames(clips) if clips else None
         lengths = iter(frames.lengths.tolist() if frames else [])
         for outcome in outcomes:
             if isinstance(outcome, AudioError):

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from spkid_torch.calibration import Calibrator
 from spkid_torch.embedding.model import EmbeddingModel
 from spkid_torch.embedding.scoring import Cosine
-from spkid_torch.frames import Frames
+from spkid_torch.frames import Frames, sent
 from spkid_torch.models.stage import Report, Stage, Training
 from spkid_torch.parts import Part
 from spkid_torch.settings import check
@@ -22,14 +23,26 @@ class Encoder(Part):
     A subclass needs only `forward`. Its statistics are then length-weighted unit vectors.
     """
 
+    longest: ClassVar[int | None] = None
+    """The most frames that it takes at once. Longer utterances are cut, and their parts added."""
+
+    @classmethod
+    def calibrator(cls) -> Calibrator:
+        """One that was fitted to its cosines. By default there is no threshold."""
+        return Calibrator()
+
     def forward(self, frames: Frames) -> Tensor:
         """An embedding for each utterance, `(utterances, length)`."""
         return self.embed(self.statistics(frames))
 
     def statistics(self, frames: Frames) -> Tensor:
         """A row for each utterance."""
-        lengths = frames.lengths.float().unsqueeze(1)
-        return torch.cat([lengths, lengths * normalize(self(frames).float())], 1)
+        utterances, bounds = frames.cut(self.longest or len(frames.values))
+        pieces = Frames.between(frames.values, bounds)
+        lengths = pieces.lengths.float().unsqueeze(1)
+        rows = torch.cat([lengths, lengths * normalize(self(pieces).float())], 1)
+        totals = rows.new_zeros(len(frames), rows.shape[1])
+        return totals.index_add_(0, sent(utterances, rows.device), rows)
 
     def embed(self, statistics: Tensor) -> Tensor:
         """Unit vectors, `(rows, length)`."""
@@ -56,6 +69,9 @@ class Embed(Stage):
 
     encoder: type[Encoder]
     settings: Mapping[str, Any]
+
+    def calibrator(self) -> Calibrator:
+        return self.encoder.calibrator()
 
     def step(self, training: Training, index: int) -> Report:
         with torch.random.fork_rng([]):  # Any random weights are the same on every rank.

@@ -1,6 +1,6 @@
 """The comparisons by which an enrolment notices clips under the wrong name.
 
-`statistics` has a row for each clip, numbered from `first`, and each speaker's lie together.
+`statistics` has a row for each piece of the numbered `clips`, and each speaker's lie together.
 """
 
 from typing import TYPE_CHECKING
@@ -15,14 +15,21 @@ if TYPE_CHECKING:
 
 
 def within(
-    model: "EmbeddingModel", statistics: Tensor, labels: Tensor, first: int
+    model: "EmbeddingModel", statistics: Tensor, labels: Tensor, clips: Tensor, pairs: Tensor
 ) -> list[Comparison]:
-    """Divide each speaker's clips in the ways most likely to part two voices, and score those."""
+    """Divide each speaker's clips in the ways most likely to part two voices, and score those.
+
+    It also adds their scores for each other to the speakers' `pairs`.
+    """
     vectors, labels = model.vectors(statistics), labels.cpu()
     scores, speakers, masks = model.scorer(vectors, vectors).cpu(), [], []
     for speaker in labels.unique().tolist():
         own = labels == speaker
-        for part in _divisions(scores[own][:, own]):
+        among = scores[own][:, own]
+        pairs[speaker] += pairs.new_tensor(
+            [among.sum() - among.trace(), among.numel() - len(among)]
+        )
+        for part in _divisions(among):
             side = own.masked_scatter(own, part)
             speakers.append(speaker)
             masks += [side, own & ~side]
@@ -31,21 +38,28 @@ def within(
     sides = model.vectors(_pooled(statistics, torch.stack(masks)))
     across = model.scorer(sides.rows(slice(0, None, 2)), sides.rows(slice(1, None, 2)))
     return [
-        Comparison(speaker, speaker, score, _numbers(mask, first))
+        Comparison(speaker, speaker, score, clips[mask.cpu()].unique().tolist())
         for speaker, score, mask in zip(speakers, across.diag().tolist(), masks[::2], strict=True)
     ]
 
 
 def with_known(
-    model: "EmbeddingModel", statistics: Tensor, labels: Tensor, first: int
+    model: "EmbeddingModel", statistics: Tensor, labels: Tensor, clips: Tensor
 ) -> tuple[list[Comparison], list[Comparison]]:
     """Each known speaker's new audio against their own voice, and against the nearest."""
     known, own, nearest = labels[labels < model.speakers].unique(), [], []
+    known = (
+        known[(model.roster().frames[known.cpu()] > 0).to(known.device)] if len(known) else known
+    )
     if len(known):
         masks = labels == known.unsqueeze(1)
         scores = model.scorer(model.vectors(_pooled(statistics, masks)), model.voices()).cpu()
         for speaker, row, mask in zip(known.tolist(), scores, masks, strict=True):
-            own.append(Comparison(speaker, speaker, float(row[speaker]), _numbers(mask, first)))
+            own.append(
+                Comparison(
+                    speaker, speaker, float(row[speaker]), clips[mask.cpu()].unique().tolist()
+                )
+            )
             nearest.append(Comparison(speaker, int(row.argmax()), float(row.max())))
     return own, nearest
 
@@ -76,7 +90,3 @@ def _divisions(scores: Tensor) -> list[Tensor]:
 
 def _pooled(statistics: Tensor, masks: Tensor) -> Tensor:
     return torch.tensordot(masks.to(statistics), statistics, 1)
-
-
-def _numbers(mask: Tensor, first: int) -> list[int]:
-    return (mask.nonzero().flatten() + first).tolist()

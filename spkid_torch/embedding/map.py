@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from spkid_torch.calibration import Calibrator, Parametric
+from spkid_torch.calibration import Calibrator, Fitted
 from spkid_torch.embedding.directions import packed, principal, quantised, unpacked
 from spkid_torch.embedding.encoder import Encoder
 from spkid_torch.embedding.model import BLOCK, EmbeddingModel
@@ -42,7 +42,7 @@ class MAP(Stage, name="map"):
         self.check("cohort", self.cohort >= 1, "1 or more")
 
     def calibrator(self) -> Calibrator:
-        return Parametric()
+        return Fitted.shipped("supervector")
 
     def step(self, training: Training, index: int) -> Report:
         speech, model = training.speech, training.current(EmbeddingModel)

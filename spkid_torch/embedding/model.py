@@ -11,7 +11,7 @@ from spkid_torch.devices import no_autocast
 from spkid_torch.embedding import likeness
 from spkid_torch.embedding.scoring import Cosine, Vectors
 from spkid_torch.errors import require
-from spkid_torch.frames import Frames
+from spkid_torch.frames import Frames, sent
 from spkid_torch.models.base import Batch, Comparison, Likeness, SpeakerModel
 from spkid_torch.models.labelled import Labelled
 from spkid_torch.models.recipe import Recipe
@@ -29,17 +29,23 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
     """Keeps each speaker's statistics, so that speakers come and go without training."""
 
     statistics: Tensor
-    """A row a speaker."""
+    """A row a speaker. It is zeros for one who has no speech in this model."""
+    pairs: Tensor
+    """`(speakers, 2)`: the sum and the number of the scores of their clips for each other."""
 
     def __init__(
-        self, encoder: "Encoder", scorer: Cosine, statistics: Tensor | None = None
+        self,
+        encoder: "Encoder",
+        scorer: Cosine,
+        statistics: Tensor | None = None,
+        pairs: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.encoder, self.scorer = encoder.eval(), scorer
-        nobody = torch.empty(
-            0, dtype=torch.float32, device=next(encoder.buffers(), Tensor()).device
-        )
-        self.register_buffers(statistics=nobody if statistics is None else statistics)
+        if statistics is None:
+            statistics = next(encoder.buffers(), Tensor()).new_empty(0, dtype=torch.float32)
+        pairs = statistics.new_zeros(len(statistics), 2) if pairs is None else pairs
+        self.register_buffers(statistics=statistics, pairs=pairs)
 
     def train(self, mode: bool = True) -> Self:
         """An encoder with dropout or batch norms must give the same embedding in any loop."""
@@ -92,37 +98,53 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
 
     @no_autocast()
     def _roster(self) -> Roster:
-        roster = Roster(self.speakers, cohort=len(self.cohort), outside=self.scorer.outside)
-        if not self.speakers:
-            return roster
-        sample = self.voices().rows(slice(None, None, 1 + self.speakers // _MOST_COMPARED))
-        scores = self.scorer(sample, sample).cpu()
-        return roster._replace(
-            pairs=scores[torch.ones_like(scores, dtype=torch.bool).triu(1)],
-            channel=self.voices().channel.cpu(),
-            pauses=self.encoder.pauses(self.statistics).cpu(),
+        if not self.statistics.numel():
+            plain = Roster.plain(self.speakers)
+            return plain._replace(frames=0 * plain.frames, cohort=len(self.cohort))
+        voices, frames = self.voices(), self.encoder.lengths(self.statistics)
+        heard = frames.nonzero().flatten()
+        sample = heard[:: 1 + len(heard) // _MOST_COMPARED]
+        scores = self.scorer(voices, voices.rows(sample))
+        scores[sample, torch.arange(len(sample))] = torch.nan
+        traits = 10 * voices.channel, 20 * self.encoder.pauses(self.statistics), 20 * voices.centres
+        found = (
+            frames,
+            self.pairs[:, 0] / self.pairs[:, 1],
+            *likeness_of(scores, heard),
+            torch.stack(traits, 1),
         )
+        return Roster(*(each.cpu() for each in found), cohort=len(self.cohort))  # type: ignore[misc, arg-type]
 
     @no_autocast()
     @torch.no_grad()
     def enroll(
         self, batches: Iterable[Batch], names: Sequence[str], recipe: Recipe
     ) -> tuple[Self, Likeness]:
-        totals, first = self.statistics, 0
+        totals, first, new = None, 0, len(names) - self.speakers
+        pairs = torch.cat([self.pairs, self.pairs.new_zeros(new, 2)])
         within: list[Comparison] = []
         known: list[Comparison] = []
         for frames, labels in batches:
-            statistics = self.encoder.statistics(frames)
-            if not first:
-                added = statistics.new_zeros(len(names) - self.speakers, *statistics.shape[1:])
-                totals = torch.cat([totals, added])
+            rows, bounds = frames.cut(self.encoder.longest or len(frames.values))
+            labels, clips = labels[sent(rows, labels.device)], torch.from_numpy(rows) + first
+            statistics = self.encoder.statistics(Frames.between(frames.values, bounds))
+            totals = self._grown(new, statistics) if totals is None else totals
             totals.index_add_(0, labels, statistics)
-            own, nearest = likeness.with_known(self, statistics, labels, first)
-            within += [*likeness.within(self, statistics, labels, first), *own]
+            own, nearest = likeness.with_known(self, statistics, labels, clips)
+            within += [*likeness.within(self, statistics, labels, clips, pairs), *own]
             known += nearest
             first += len(frames)
-        model = self.replace(statistics=totals, scorer=self.scorer.owned_by(names))
-        return model, Likeness(within, known, likeness.of_new(model, self.speakers))
+        totals = self._grown(new, self.statistics) if totals is None else totals
+        model = self.replace(statistics=totals, pairs=pairs, scorer=self.scorer.owned_by(names))
+        return model, Likeness(
+            within, known, likeness.of_new(model, self.speakers) if first else []
+        )
+
+    def _grown(self, new: int, like: Tensor) -> Tensor:
+        """A copy of the statistics with so many more rows. Until any is heard, rows are empty."""
+        shape = like.shape[1:] or (0,)
+        old = self.statistics if self.statistics.numel() else like.new_zeros(self.speakers, *shape)
+        return torch.cat([old, like.new_zeros(new, *shape)])
 
     def take_in(self, speech: Labelled) -> None:
         """Enrol the training speakers in place of any others."""
@@ -133,13 +155,26 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
             if not at:
                 self.statistics = statistics.new_zeros(speech.speakers, *statistics.shape[1:])
             self.statistics.index_add_(0, labels, statistics)
+        self.pairs = self.statistics.new_zeros(speech.speakers, 2)
 
     def remove(self, speaker: int) -> Self:
-        statistics = torch.cat([self.statistics[:speaker], self.statistics[speaker + 1 :]])
-        return self.replace(statistics=statistics, scorer=self.scorer.remove(speaker))
+        statistics, pairs = (
+            torch.cat([x[:speaker], x[speaker + 1 :]]) for x in (self.statistics, self.pairs)
+        )
+        return self.replace(statistics=statistics, pairs=pairs, scorer=self.scorer.remove(speaker))
 
     def without_in_cohort(self, name: str) -> Self:
         return self.replace(scorer=self.scorer.without(name))
 
     def emptied(self) -> Self:
-        return self.replace(statistics=self.statistics[:0].clone(), scorer=self.scorer.owned_by([]))
+        return self.replace(
+            statistics=self.statistics[:0].clone(), pairs=None, scorer=self.scorer.owned_by([])
+        )
+
+
+def likeness_of(scores: Tensor, heard: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A `Roster`'s likeness, others and spread, from speakers' scores with NaN for themselves."""
+    likeness, others = scores.nanmean(1).nan_to_num(), scores.isfinite().sum(1).float()
+    pooled = scores[heard[:: 1 + len(heard) // _MOST_COMPARED]]
+    spread = (pooled - pooled.nanmean()).square().nanmean().sqrt().nan_to_num()
+    return likeness, others, spread.expand(len(scores))

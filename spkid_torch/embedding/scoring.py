@@ -45,11 +45,6 @@ class Cosine(Part, name="cosine"):
     names: Sequence[str] = ()
     """Whose each cohort vector is, where that is known."""
 
-    @property
-    def outside(self) -> bool:
-        """Whether no enrolled speaker is in the cohort."""
-        return True
-
     def prepare(self, embeddings: Tensor, lengths: Tensor, speakers: Tensor | None) -> Vectors:
         """Embeddings of so many frames, which may be those of enrolled `speakers`."""
         zeros = embeddings.new_zeros(len(embeddings))
@@ -68,6 +63,19 @@ class Cosine(Part, name="cosine"):
 
     def without(self, name: str) -> Self:
         return self
+
+
+class Centred(Cosine, name="centred cosine"):
+    """Takes out what all voices in some channel share."""
+
+    centre: Tensor
+
+    def __init__(self, centre: Tensor) -> None:
+        super().__init__()
+        self.register_buffers(centre=centre)
+
+    def prepare(self, embeddings: Tensor, lengths: Tensor, speakers: Tensor | None) -> Vectors:
+        return super().prepare(normalize(embeddings - self.centre), lengths, speakers)
 
 
 class SNorm(Cosine, name="snorm"):
@@ -112,10 +120,6 @@ class SNorm(Cosine, name="snorm"):
         none = centre.new_zeros(0, len(centre))
         channels, nuisances, row = none.char(), none.char(), none.sum(1)
         return cls(centre, channels, nuisances, row, packed(none), row.clone(), row.long(), [])
-
-    @property
-    def outside(self) -> bool:
-        return bool((self.owners == NOBODY).all())
 
     def prepare(self, embeddings: Tensor, lengths: Tensor, speakers: Tensor | None) -> Vectors:
         channels, nuisances, cohort = self.derived(self._unpacked)

@@ -12,10 +12,21 @@ from spkid_torch.evaluation import metrics
 from spkid_torch.models.base import SpeakerModel
 
 
-class Scored(NamedTuple):
-    """Clips, each once, with their raw scores `(clips, speakers)`."""
+class Heard(NamedTuple):
+    """Clips' scores, on the CPU."""
 
     scores: Tensor
+    """`(clips, speakers)`, as the models give them."""
+    seconds: Tensor
+    """`(clips,)`: how much speech each holds."""
+    telephone: Tensor
+    """`(clips, speakers)`: which scores are the telephone band's."""
+
+
+class Scored(NamedTuple):
+    """Clips, each once, with their raw scores."""
+
+    heard: Heard
     names: list[str]
     digests: list[str]
     speakers: list[str]
@@ -24,7 +35,7 @@ class Scored(NamedTuple):
 
     @classmethod
     def once_each(
-        cls, scores: Tensor, names: list[str], digests: list[str], speakers: Sequence[str]
+        cls, heard: Heard, names: list[str], digests: list[str], speakers: Sequence[str]
     ) -> Self:
         """Leave out copies, which would pass for more evidence than they are."""
         speakers, firsts, copies = speakers or [""] * len(names), dict[str, int](), []
@@ -35,7 +46,9 @@ class Scored(NamedTuple):
         rows = list(firsts.values())
         kept = ([each[row] for row in rows] for each in (names, digests, speakers))
         warnings = [f"repeated audio counts once: {abridged(copies)}"] * bool(copies)
-        return cls(scores[rows], next(kept), next(kept), next(kept), warnings)
+        return cls(
+            Heard(*(each[rows] for each in heard)), next(kept), next(kept), next(kept), warnings
+        )
 
 
 @dataclass(frozen=True)
@@ -59,16 +72,20 @@ def evaluate(
     unknown: Scored | None,
     threshold: float | None,
     false_accept: float,
+    bars: Sequence[Tensor | None],
 ) -> Evaluation:
-    """From the test `clips` of the speakers with these `names`, and the clips of strangers."""
+    """From the test `clips` of the speakers with these `names`, and the clips of strangers.
+
+    `threshold` is the typical one, and `bars` are those of either's scores.
+    """
     numbers = {name: number for number, name in enumerate(names)}
     labels = torch.tensor([numbers[name] for name in clips.speakers])
-    scores = model.normalised(clips.scores)
-    strangers = model.normalised(unknown.scores) if unknown else None
+    scores = model.normalised(clips.heard.scores)
+    strangers = model.normalised(unknown.heard.scores) if unknown else None
     places = metrics.ranks(scores, labels)
     right, own = places == 1, scores.gather(1, labels.unsqueeze(1)).squeeze(1)
     tradeoff = _tradeoff(scores, labels, strangers)
-    raw = _tradeoff(clips.scores, labels, unknown.scores if unknown else None)
+    raw = _tradeoff(clips.heard.scores, labels, unknown.heard.scores if unknown else None)
     figures: dict[str, Any] = {
         "clips": len(scores),
         "speakers": scores.shape[1],
@@ -82,8 +99,8 @@ def evaluate(
         "threshold": threshold,
         "false_accept": false_accept,
     }
-    if threshold is not None:
-        named = scores.amax(1) > threshold
+    if bars[0] is not None:
+        named = _named(scores, bars[0])
         figures["named_right"], figures["named_wrong"] = (
             _share(named & right),
             _share(named & ~right),
@@ -92,7 +109,9 @@ def evaluate(
     if strangers is not None:
         best = strangers.amax(1).sort(descending=True).values
         figures["strangers"] = len(best)
-        figures["strangers_accepted"] = None if threshold is None else _share(best > threshold)
+        figures["strangers_accepted"] = (
+            None if bars[1] is None else _share(_named(strangers, bars[1]))
+        )
         bar = best[int(false_accept * len(best) + 1e-9)]
         figures["named_right_at_false_accept"] = _share(right & (own > bar))
     both = [clips, unknown] if unknown else [clips]
@@ -112,6 +131,10 @@ def _tradeoff(scores: Tensor, labels: Tensor, strangers: Tensor | None) -> metri
     if not len(others) and strangers is not None:  # One speaker has no impostors but strangers.
         others = strangers.flatten()
     return metrics.Tradeoff.of(scores[is_target], others) if len(others) else None
+
+
+def _named(scores: Tensor, bars: Tensor) -> Tensor:
+    return (scores > bars).gather(1, scores.argmax(1, keepdim=True)).squeeze(1)
 
 
 def _share(flags: Tensor) -> float:

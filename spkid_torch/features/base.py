@@ -22,10 +22,12 @@ class FrontEnd(Part):
         frame_seconds: float = 0.025,
         hop_seconds: float = 0.01,
         longest_pause: float | None = None,
+        speech_margin: float | None = None,
     ) -> None:
         super().__init__()
         self.dim, self.sample_rate, self.longest_pause = dim, sample_rate, longest_pause
         self.frame_seconds, self.hop_seconds = frame_seconds, hop_seconds
+        self.speech_margin = speech_margin
         self.register_buffer("anchor", torch.empty(0, dtype=torch.float32), persistent=False)
 
     @property

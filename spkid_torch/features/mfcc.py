@@ -18,6 +18,7 @@ from spkid_torch.frames import Frames, offsets_of, ranges
 from spkid_torch.settings import build, named_parameters
 
 _FULL_SCALE = 32768  # HTK floors a filter's output at 1, for samples at 16-bit scale.
+_KALDI_FLOOR = 2.0**-23 * _FULL_SCALE**2
 _TILE_SAMPLES = {"cpu": 1 << 19, "cuda": 1 << 26}  # A CPU's spectra stay in its cache.
 _TILES_A_GROUP = 5
 _FILTERS_A_BAND = 8
@@ -36,6 +37,8 @@ class MFCC(FrontEnd, name="mfcc"):
         self.settings = settings = build(FeatureSettings, given | fields, "features")
         super().__init__(**{name: getattr(settings, name) for name in named_parameters(FrontEnd)})
         window = torch.hamming_window(settings.frame_samples, periodic=False) * _FULL_SCALE
+        if settings.kaldi:
+            window = torch.hann_window(settings.frame_samples, periodic=False) ** 0.85 * _FULL_SCALE
         self.register_buffer("window", window.float(), persistent=False)
         self.register_buffer("filters", mel_filters(settings).float(), persistent=False)
         self.register_buffer("cosines", liftered_dct(settings).float(), persistent=False)
@@ -116,6 +119,9 @@ class MFCC(FrontEnd, name="mfcc"):
                 emphasised.unfold(0, length - 1, hop), self.window[1:], out=frames[:, 1:length]
             )
             frames[:, 0] = first_samples
+            if settings.kaldi:
+                offsets = part.unfold(0, length, hop).mean(1)
+                frames[:, :length].addr_(offsets, self.window, alpha=settings.preemphasis - 1)
             squares = torch.view_as_real(torch.fft.rfft(frames)).square_()
             # This is several times as fast as `abs`, which guards against overflow.
             bins = (
@@ -123,7 +129,8 @@ class MFCC(FrontEnd, name="mfcc"):
             ).T
             for filters, heard, outs in bands:
                 torch.mm(filters, bins[heard], out=outs[number])
-        return energies.clamp_min_(1).log_().T @ self.cosines
+        logs = energies.clamp_min_(_KALDI_FLOOR if settings.kaldi else 1).log_().T
+        return logs @ self.cosines if settings.dct else logs
 
 
 def mel_filters(settings: FeatureSettings) -> Tensor:
@@ -136,9 +143,9 @@ def mel_filters(settings: FeatureSettings) -> Tensor:
         settings.filters, size, rate, settings.low_hz, settings.top_hz, 100.0, -500.0, 1.0
     )
     banks = torch.nn.functional.pad(banks, (0, 1)).T.contiguous()
-    # HTK rounds the band's edges inward to whole bins.
-    banks[: int(settings.low_hz * size / rate + 1.5)] = 0
-    banks[int(settings.top_hz * size / rate + 0.5) :] = 0
+    if not settings.kaldi:  # HTK rounds the band's edges inward to whole bins.
+        banks[: int(settings.low_hz * size / rate + 1.5)] = 0
+        banks[int(settings.top_hz * size / rate + 0.5) :] = 0
     require(
         bool(banks.any(0).all()),
         f"features.dim={settings.dim}: its {settings.filters} filters are finer than the spectrum"
@@ -149,7 +156,7 @@ def mel_filters(settings: FeatureSettings) -> Tensor:
 
 def liftered_dct(settings: FeatureSettings) -> Tensor:
     """`(filters, cepstra)`. It leaves out c0, which holds only the level, unless asked."""
-    first = 0 if settings.energy else 1
+    first = int(settings.dct and not settings.energy)
     cosines = create_dct(first + settings.cepstra, settings.filters, "ortho")[:, first:]
     if not settings.lifter:
         return cosines.contiguous()

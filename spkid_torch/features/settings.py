@@ -31,11 +31,24 @@ class FeatureSettings:
     """1 appends deltas, and 2 accelerations as well."""
     longest_pause: float | None = None
     """Seconds to which longer pauses are cut when audio is read. The papers keep them all."""
+    speech_margin: float | None = None
+    """Seconds that are kept around what VAD takes for speech. None keeps the whole clip."""
+    dct: bool = True
+    """False gives the log filter banks themselves."""
+    kaldi: bool = False
+    """Kaldi's window, floor and band edges in place of HTK's. It removes each frame's DC."""
 
     @classmethod
     def htk(cls, **changes: Any) -> Self:
         recipe = cls(dim=36, frame_seconds=0.025, hop_seconds=0.01, min_filters=26, derivatives=2)
         return replace(recipe, **{"power": False, "lifter": 22.0, "mean_removal": 0.0, **changes})
+
+    @classmethod
+    def fbank(cls, **changes: Any) -> Self:
+        """What CAM++ and its kin take."""
+        recipe = cls(80, frame_seconds=0.025, hop_seconds=0.01, low_hz=20.0, mean_removal=0.0)
+        kaldi: dict[str, Any] = {"derivatives": 0, "speech_margin": 0.2, "dct": False, "kaldi": True}
+        return replace(recipe, **kaldi | changes)
 
     def __post_init__(self) -> None:
         def check(name: str, holds: bool, rule: str) -> None:
@@ -56,6 +69,8 @@ class FeatureSettings:
         check("min_filters", 0 <= self.min_filters <= 1024, "from 0 to 1024")
         check("lifter", self.lifter >= 0, "0 or more")
         check("longest_pause", self.longest_pause is None or self.longest_pause > 0, "above 0")
+        check("speech_margin", self.speech_margin is None or self.speech_margin >= 0, "0 or more")
+        check("energy", self.dct or not self.energy, "false without features.dct")
         check("high_hz", 0 < self.top_hz <= nyquist, f"above 0 and at most {nyquist:g}")
         check("low_hz", 0 <= self.low_hz < self.top_hz, f"from 0 to under {self.top_hz:g}")
 
@@ -65,7 +80,8 @@ class FeatureSettings:
 
     @property
     def filters(self) -> int:
-        return max(self.min_filters, self.cepstra + (not self.energy), 4)
+        least = max(self.min_filters, self.cepstra + (not self.energy), 4)
+        return least if self.dct else self.cepstra
 
     @property
     def top_hz(self) -> float:

@@ -1,6 +1,14 @@
 """The two operations that carry all the work: `score` and `accumulate`."""
 
-from spkid_torch.kernels.dispatch import BACKENDS, SMALL_WORK, among_ranks, pinned, resolved, use
+from spkid_torch.kernels.dispatch import (
+    BACKENDS,
+    SMALL_WORK,
+    among_ranks,
+    backend,
+    pinned,
+    resolved,
+    use,
+)
 from spkid_torch.kernels.form import LEAST_COUNT, Form, Statistics
 from spkid_torch.kernels.operations import accumulate, nearest, score
 
@@ -12,6 +20,7 @@ __all__ = [
     "Statistics",
     "accumulate",
     "among_ranks",
+    "backend",
     "nearest",
     "pinned",
     "resolved",

@@ -30,6 +30,9 @@ SQUARE = max(_NATIVE, 8)
 QUICK_PAIRS = "+avx2" in _FEATURES
 """Whether `multiply_add_pairs` is one instruction or two, and so beats two `multiply_add`."""
 
+BFLOAT16 = "+avx512bf16" in _FEATURES
+"""Whether `multiply_add_halves` exists."""
+
 _FLOATS = ir.VectorType(ir.FloatType(), _NATIVE)
 _INTEGERS = ir.VectorType(ir.IntType(32), _NATIVE)
 # Not one long vector: between blocks LLVM carries 24 floats singly, at a tenth of the speed.
@@ -179,6 +182,23 @@ def _multiply_add_pairs(builder: Any, x: Any, y: Any, sums: Any) -> Any:
     return builder.bitcast(sums, _FLOATS)
 
 
+def _halves(builder: Any, low: Any, high: Any) -> Any:
+    low, high = (builder.add(builder.bitcast(x, _INTEGERS), _integers(0x8000)) for x in (low, high))
+    bits = builder.or_(builder.lshr(low, _integers(16)), builder.and_(high, _integers(-0x10000)))
+    return builder.bitcast(bits, _FLOATS)
+
+
+def _multiply_add_halves(builder: Any, x: Any, y: Any, sums: Any) -> Any:
+    kind = ir.FunctionType(_FLOATS, [_FLOATS, _INTEGERS, _INTEGERS])
+    dot = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512bf16.dpbf16ps.512")
+    return builder.call(dot, [sums, builder.bitcast(x, _INTEGERS), builder.bitcast(y, _INTEGERS)])
+
+
+def _bits(builder: Any, x: Any, instruction: str, operand: int) -> Any:
+    changed = getattr(builder, instruction)(builder.bitcast(x, _INTEGERS), _integers(operand))
+    return builder.bitcast(changed, _FLOATS)
+
+
 @intrinsic
 def total(_: Any, row: Any) -> Any:
     """The sum of a row's lanes."""
@@ -202,6 +222,12 @@ square_root = _operation(lambda b, x: _call(b, "sqrt", _FLOATS, x))
 pair = _operation(_pair)
 multiply_add_pairs = _operation(_multiply_add_pairs)
 sums_as_floats = _operation(lambda b, x: b.sitofp(b.bitcast(x, _INTEGERS), _FLOATS))
+# Or two bfloat16.
+halves = _operation(_halves)
+low_half = _operation(lambda b, x: _bits(b, x, "shl", 16))
+high_half = _operation(lambda b, x: _bits(b, x, "and_", -0x10000))
+multiply_add_halves = _operation(_multiply_add_halves)
+minimum = _operation(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
 _round = _operation(lambda b, x: _call(b, "rint", _FLOATS, x))
 _exp2 = _operation(_power_of_two)
 _log2 = _operation(_binary_exponent)

@@ -72,6 +72,27 @@ def _threads() -> int:
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
 
 
+def campplus(
+    weights: Any, values: Tensor, bounds: np.ndarray, groups: np.ndarray, most: int
+) -> Tensor:
+    """As `numba_campplus.moments`, for `groups` `(count, 2)` of about the same size."""
+    from spkid_torch.kernels.numba_campplus import Weights, moments
+
+    out = torch.empty(len(bounds) - 1, 2, 512, dtype=torch.float32)
+    edges = np.linspace(0, len(groups), min(_threads(), len(groups)) + 1).round().astype(np.int64)
+    _launch(
+        moments,
+        Weights(*_arrays(*weights)),
+        *_arrays(values),
+        bounds,
+        groups,
+        edges,
+        most,
+        out.numpy(),
+    )
+    return out
+
+
 def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
 

@@ -87,7 +87,7 @@ class SpeakerModel(Part, ABC):
 
     def roster(self) -> Roster:
         """What a calibrator may know of the enrolled speakers."""
-        return Roster(self.speakers)
+        return Roster.plain(self.speakers)
 
     @abstractmethod
     def enroll(

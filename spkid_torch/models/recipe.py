@@ -15,6 +15,8 @@ from spkid_torch.models.stage import Stage, Training
 from spkid_torch.parts import located, registered
 from spkid_torch.settings import build, named_parameters
 
+_OWN = "name", "stages", "stop"
+
 
 class Step(NamedTuple):
     key: str
@@ -75,7 +77,7 @@ class Recipe:
         if key in self.kinds:
             return name.partition(".")[0] in {"", "_target_", *named_parameters(self.kinds[key])}
         fields = (name for kind in self.kinds.values() for name in named_parameters(kind))
-        return key in {"name", "stages", "stop", *fields}
+        return key in {*_OWN, *fields}
 
     @cached_property
     def stages(self) -> list[tuple[str, Stage]]:
@@ -89,7 +91,7 @@ class Recipe:
     def _stage(self, key: str) -> Stage:
         kind, own = self.kinds[key], dict(self.settings.get(key, {}))
         own.pop("_target_", None)
-        general = named_parameters(kind).keys() & self.settings.keys() - self.kinds.keys()
+        general = named_parameters(kind).keys() & self.settings.keys() - {*_OWN, *self.kinds}
         values = {name: self.settings[name] for name in general} | own
         group = f"model.{key}" if own else "model"
         return build(kind, values, group) if issubclass(kind, Stage) else kind.stage(values, group)

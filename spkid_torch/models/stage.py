@@ -8,6 +8,7 @@ from typing import ClassVar, TypeVar
 import torch
 from torch import Tensor
 
+from spkid_torch.audio.conditions import Conditions
 from spkid_torch.calibration import Calibrator
 from spkid_torch.errors import SettingError, require
 from spkid_torch.frames import Frames
@@ -34,7 +35,7 @@ class Training:
     """A model of other speakers to start from. Steps must not change it."""
     names: Sequence[str] = ()
     """The speakers', where the model is to be kept."""
-    augmented: Callable[[int], Iterable[Frames]] | None = None
+    augmented: Callable[[int, Conditions], Iterable[Frames]] | None = None
     """For so many speakers: some of each one's speech, and then copies of it in other rooms."""
     model: SpeakerModel | None = None
     choices: dict[str, Tensor] = field(default_factory=dict)

@@ -4,7 +4,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -15,16 +15,25 @@ from spkid_torch.errors import ModelFileError, SettingError
 from spkid_torch.files import atomic, delete_abandoned_drafts
 from spkid_torch.parts import rebuilt, under
 from spkid_torch.storage.migrations import MIGRATIONS, DamagedError
-from spkid_torch.storage.stored import PARTS, Speaker, Stored
+from spkid_torch.storage.stored import Band, Speaker, Stored
 
 FORMAT_VERSION = 2
 
+_PREFIXES = "", "telephone."
+
 
 def save(stored: Stored, path: str | os.PathLike[str]) -> None:
-    parts = torch.nn.ModuleDict({name: getattr(stored, name) for name in PARTS})
-    tensors = {name: _storable(each) for name, each in parts.state_dict().items()}
-    described = {name: getattr(stored, name).description() for name in PARTS}
-    text = json.dumps(vars(stored) | described, default=asdict)
+    bands = [{name: part.description() for name, part in b._asdict().items()} for b in stored.bands]
+    tensors, aliases, names = {}, {}, dict[int, str]()
+    for prefix, band in zip(_PREFIXES, stored.bands, strict=False):
+        parts = torch.nn.ModuleDict(band._asdict())
+        for name, each in parts.state_dict(prefix=prefix, keep_vars=True).items():
+            if (first := names.setdefault(id(each), name)) == name:
+                tensors[name] = _storable(each.detach())
+            else:  # Both bands have the same encoder.
+                aliases[name] = first
+    described = bands[0] | {"telephone": bands[1] if bands[1:] else None, "aliases": aliases}
+    text = json.dumps(vars(stored) | described, default=vars)
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "spkid_torch": text,
@@ -55,12 +64,19 @@ def load(path: str | os.PathLike[str]) -> Stored:
         values = json.loads(text)
         for earlier in range(int(version), FORMAT_VERSION):
             values, tensors = MIGRATIONS[earlier](values, tensors)
-        values |= {name: rebuilt(values[name], under(name, tensors)) for name in PARTS}
+        tensors |= {name: tensors[first] for name, first in values.pop("aliases", {}).items()}
+        if line := values.get("telephone"):
+            values["telephone"] = _band(line, under("telephone", tensors))
+        values |= _band(values, tensors)._asdict()
     except DamagedError:
         raise ModelFileError(f"{path}: is damaged; copy it again") from None
     except SettingError as error:
         raise ModelFileError(f"{path}: {error}") from error
     return Stored(**values | {"speakers": [Speaker(**each) for each in values["speakers"]]})
+
+
+def _band(described: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Band:
+    return Band(*(rebuilt(described[name], under(name, tensors)) for name in Band._fields))
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, Tensor]]:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from spkid_torch.calibration import Fitted
+
 Contents = tuple[dict[str, Any], dict[str, Tensor]]
 
 _AXES = {  # Of format 1's tensors. One letter has one length throughout a file.
@@ -36,7 +38,7 @@ def from_1(values: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
         streams = [[*count, cmn] for count, cmn in zip(counts, cmns, strict=True)]
         encoder = _part(kind, {"dim": tensors["columns"].shape[1], "streams": streams})
         model = _part("embeddings", encoder=encoder, scorer=_part("snorm", {"names": cohort}))
-        calibrator = _part("parametric")
+        calibrator = Fitted.shipped("supervector").description()
         renamed = {
             f"encoder.{name}": name for name in ("weights", "means", "variances", "relevance")
         }
@@ -46,6 +48,7 @@ def from_1(values: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
         renamed |= {"scorer.channels": "rooms", "scorer.lengths": "cohort_frames"}
         statistics = torch.cat([tensors["counts"].mT, tensors["sums"]], 2)
         tensors = {new: tensors[old] for new, old in renamed.items()} | {"statistics": statistics}
+        tensors["pairs"] = statistics.new_zeros(len(statistics), 2)
         recipe = {"cmn" if k == "removal" else k: v for k, v in values["recipe"].items()}
         stages = ["ubm" if key == "background" else key for key in recipe["stages"]]
         values["recipe"] = recipe | {"stages": stages}
@@ -57,7 +60,8 @@ def from_1(values: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
         else calibrator,
         "contributors": values.pop("background"),
     }
-    return values, {f"model.{name}": each for name, each in tensors.items()}
+    own = {"calibrator.own": torch.empty(0, 0, dtype=torch.float32)} if calibration else {}
+    return values, {f"model.{name}": each for name, each in tensors.items()} | own
 
 
 def _part(kind: str, settings: Mapping[str, Any] = {}, **parts: Any) -> dict[str, Any]:

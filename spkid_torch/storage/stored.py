@@ -1,15 +1,21 @@
 """The pipeline from audio to decision, with its speakers."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 from spkid_torch.calibration import Calibrator, check_rate
 from spkid_torch.errors import require
 from spkid_torch.features import FrontEnd
 from spkid_torch.models.base import SpeakerModel
 
-PARTS = "front_end", "model", "calibrator"
+
+class Band(NamedTuple):
+    """The pipeline for audio of one bandwidth."""
+
+    front_end: FrontEnd
+    model: SpeakerModel
+    calibrator: Calibrator
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,16 @@ class Stored:
     from_run: bool = False
     """Whether it is just as training left it, so that training again may replace it."""
     false_accept: float = 0.05
+    telephone: Band | None = None
+    """The same speakers as they sound over a telephone line."""
+
+    @property
+    def bands(self) -> list[Band]:
+        wide = Band(self.front_end, self.model, self.calibrator)
+        return [wide, self.telephone] if self.telephone else [wide]
+
+    def with_bands(self, bands: Sequence[Band]) -> Self:
+        return replace(self, **bands[0]._asdict(), telephone=bands[1] if bands[1:] else None)
 
     @property
     def names(self) -> list[str]:
@@ -50,15 +66,16 @@ class Stored:
 
     @property
     def calibrated(self) -> bool:
-        return self.calibrator.built_in() is not self.calibrator
+        return any(band.calibrator.built_in() is not band.calibrator for band in self.bands)
 
     def threshold(self, false_accept: float | None = None, claimed: bool = False) -> float | None:
-        """The bar for the best of all speakers or for a `claimed` one. None means a closed set."""
+        """The typical bar for the best of all speakers, or a `claimed` one, if there is any."""
         rate = self.false_accept if false_accept is None else false_accept
         check_rate(rate)
         require(bool(self.speakers), "nobody is enrolled; enrol a speaker first")
         among = 1 if claimed else len(self.speakers)
-        threshold = self.calibrator.threshold(self.model.roster(), rate, among)
+        band = self.bands[0 if self.model.roster().frames.any() else -1]
+        threshold = band.calibrator.typical(band.model.roster(), rate, among)
         require(
             threshold is not None or not (claimed or false_accept),
             "this model has no threshold, and only picks among a closed set;"

@@ -14,6 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from spkid_torch.audio.clips import Clip
+from spkid_torch.audio.conditions import Conditions
 from spkid_torch.audio.decoding import Source
 from spkid_torch.audio.extraction import Extractor, on_all_cores
 from spkid_torch.corpora.cache import Features, cached_features, extracted
@@ -107,20 +108,17 @@ class Corpus:
         seconds = self.speech.by_speaker.lengths.double() * self.extractor.front_end.hop_seconds
         return list(map(Speaker, self.names, seconds.round(decimals=2).tolist(), digests))
 
-    def augmented(self, seed: int, speakers: int) -> Iterator[Frames]:
-        """For so many speakers: some of each one's speech, and then copies in simulated rooms."""
-        from spkid_torch.audio.augmentation import in_a_room  # SciPy is slow to import.
-
+    def augmented(self, seed: int, speakers: int, conditions: Conditions) -> Iterator[Frames]:
+        """For so many speakers: some of each one's speech, and then copies in other places."""
         random, rate = np.random.default_rng(seed), self.extractor.front_end.sample_rate
-        chosen = random.permutation(self.names)[:speakers]
 
-        def played(turn: tuple[str, np.random.Generator]) -> list[Tensor]:
-            clean = self._samples(turn[0], _AUGMENTED_SECONDS * rate)
-            copies = [in_a_room(clean, rate, turn[1]) for _ in range(_AUGMENTED_COPIES)]
-            return list(map(torch.from_numpy, [clean, *copies]))
+        def played(name: str) -> list[Tensor]:
+            clean = torch.from_numpy(self._samples(name, _AUGMENTED_SECONDS * rate))
+            seeds = [(seed, name, copy) for copy in range(_AUGMENTED_COPIES)]
+            return [clean, *(conditions.heard("anywhere", clean, rate, each) for each in seeds)]
 
-        turns = zip(chosen, random.spawn(len(chosen)), strict=True)
-        return map(self.extractor.features, on_all_cores(played, turns))
+        chosen = random.permutation(self.names)[:speakers].tolist()
+        return map(self.extractor.features, on_all_cores(played, chosen))
 
     def _samples(self, speaker: str, most: int) -> np.ndarray:
         """The first `most` samples of a speaker's clips, end to end."""

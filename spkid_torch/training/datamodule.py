@@ -71,7 +71,7 @@ class SpeakerDataModule(L.LightningDataModule):
             features = module.front_end()
         elif features is None:
             width = next(filter(None, map(frame_width, self._held.values())), None)
-            features = Precomputed(width) if width else default
+            features = Precomputed(width) if width and width > 2 else default  # Not stereo.
         front_end = presets.front_end(features, default)
         known = self._corpus and self._corpus.extractor.front_end.description()
         if known != front_end.description():

@@ -57,8 +57,7 @@ def fit(
             trainer = trainer_for(place.type, [place.index] if place.index else 1)
         trainer.fit(module, datamodule=voices, ckpt_path=Path(ckpt_path) if ckpt_path else None)
     require(
-        module.progress.unfinished is None,
-        "the trainer stopped training before its last step; resume it, or set model.stop",
+        module.progress.done > 0, "the trainer took no step; if it has run before, make a new one"
     )
     if stop := module.progress.chosen().get("stop"):
         log.warning("Training stopped early, at model.stop=%g", stop)

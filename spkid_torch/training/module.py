@@ -95,6 +95,10 @@ class SpeakerModule(L.LightningModule):
 
     def identifier(self, device: Device = None) -> Identifier:
         """The trained model, to identify with, enrol into or save."""
+        require(
+            self.progress.unfinished is None,
+            "the trainer stopped training before its last step; resume it, or set model.stop",
+        )
         model, facts = deepcopy(self._trained()), self.facts
         stored = Stored(
             self.front_end(),
@@ -215,9 +219,10 @@ class SpeakerModule(L.LightningModule):
         if not (validation and self.hparams["validate"] and self.model):
             return False
         every = self.trainer.val_check_interval
-        if not isinstance(every, int):  # Another job may have taken a shared stage's steps.
-            shared = sharing.place_of(self, planned)
-            every = step.total if shared else -(-step.total // _VALIDATIONS_A_STAGE)
+        if not step.place and step.stage.shared(step.number):  # LBG has yet to reach its size.
+            every = step.total
+        elif not isinstance(every, int):
+            every = -(-step.total // _VALIDATIONS_A_STAGE)
         due = planned.ends_pass or step.ends_stage or (step.number + 1) % every == 0
         return due and self.model.speakers == validation.speakers
 
@@ -236,20 +241,13 @@ class SpeakerModule(L.LightningModule):
         if self.trainer.sanity_checking:
             return
         fitting = bool(self.plan)
-        model = self.model if fitting else self.validated or self._held_out_model()
-        assert model
+        if (model := self.model if fitting else self.validated) is None:
+            raise SettingError("no model has finished a validation pass; fit with validate=True")
         # Pruning waits for the device, and the last accuracy of the pass is reported.
         rough = fitting and batch.labels.is_cpu and not self.plan[self.progress.done - 1].ends_pass
         with self._kernels():
             scores = model.shortlist(batch.frames, 1, 8) if rough else model(batch.frames)
         self._hits.append(scores.argmax(1) == batch.labels)
-
-    def _held_out_model(self) -> SpeakerModel:
-        if not (self.model and self.hparams["validate"]):
-            raise SettingError(
-                "no model was trained without the validation speech; fit with validate=True"
-            )
-        return self.model
 
     def on_validation_epoch_end(self) -> None:
         if self._hits:
@@ -260,7 +258,8 @@ class SpeakerModule(L.LightningModule):
         """Stopping early chooses where the recipe ends, and the final pass then runs that far."""
         if self.trainer.should_stop and self.plan and not self._stopping:
             self.trainer.should_stop = False
-            if not self.plan[self.progress.done - 1].ends_pass:
+            step, _, _, ends_pass = self.plan[self.progress.done - 1]
+            if not ends_pass and (step.place or step.ends_stage):
                 self.progress.stop = self.progress.unfinished
                 self._make_plan()
 

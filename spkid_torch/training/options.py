@@ -50,6 +50,8 @@ class Options:
 
     def __post_init__(self) -> None:
         require(self.split.keys() == {"train", "test"}, "split: has only train and test")
+        watching = "validation/" in str(self.callbacks)
+        require(self.validate or not watching, "validate=false: a callback monitors validation")
         require(0 < self.held_out < 1, f"held_out={self.held_out}: must be between 0 and 1")
         for name in "channel", "checkpoint_seconds":
             value = getattr(self, name)

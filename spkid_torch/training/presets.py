@@ -1,9 +1,10 @@
 """The recipes and feature sets of `conf/`, read without Hydra."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
+import numpy as np
 import yaml
 
 from spkid_torch.errors import require
@@ -21,12 +22,12 @@ FEATURES = "fan_rosca"
 
 def recipe(model: Choice, settings: Mapping[str, Any]) -> tuple[Recipe, str]:
     """The recipe with these settings changed, and the name of its features."""
-    given = _preset("model", model) if isinstance(model, str) else dict(model)
+    given = _preset("model", model) if isinstance(model, str) else _plain(model)
     features = given.pop("override /features", FEATURES)
-    for name, value in settings.items():
+    for name, value in _plain(settings).items():
         if isinstance(value, Mapping) and "_target_" not in value:
             value = {**given.get(name, {}), **value}
-        given[name] = list(value) if isinstance(value, tuple) else value
+        given[name] = value
     return Recipe.imported(renamed({"model": given})["model"]), features
 
 
@@ -36,13 +37,22 @@ def front_end(features: Choice | FrontEnd, default: str = FEATURES) -> FrontEnd:
         return features.eval()
     if isinstance(features, str):
         return front_end({}, features)
-    settings = dict(
+    settings = _plain(
         features if "_target_" in features else {**_preset("features", default), **features}
     )
     kind = located(target := settings.pop("_target_"), "features._target_")
     known = isinstance(kind, type) and issubclass(kind, FrontEnd)
     require(known, f"features._target_={target}: must be a FrontEnd")
     return build(kind, settings, "features").eval()
+
+
+def _plain(value: Any) -> Any:
+    """Without the types of NumPy and OmegaConf."""
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return list(map(_plain, value))
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def _preset(group: str, name: str) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """How far a run has come, and files that hold such state."""
 
 import io
+import logging
+import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,8 @@ import torch
 from torch import Tensor
 
 from spkid_torch.corpora import checked
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -33,9 +37,8 @@ class Progress:
 
     def chosen(self) -> dict[str, float]:
         """The settings that the run chose for itself."""
-        stop = self.unfinished or self.stop
         chosen = {name: round(float(value), 6) for name, value in self.choices.items()}
-        return chosen | ({"stop": stop} if stop else {})
+        return chosen | ({"stop": self.stop} if self.stop else {})
 
 
 def save(state: dict[str, Any], path: Path) -> None:
@@ -47,5 +50,9 @@ def save(state: dict[str, Any], path: Path) -> None:
 
 def load(path: Path) -> dict[str, Any]:
     """What was saved, or nothing if the file is missing or damaged."""
-    saved = checked.read(path)
-    return {} if saved is None else torch.load(io.BytesIO(saved), "cpu", weights_only=True)
+    try:
+        saved = checked.read(path)
+        return {} if saved is None else torch.load(io.BytesIO(saved), "cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        log.warning("%s: a callback's state is not plain data, so the run starts anew", path)
+        return {}

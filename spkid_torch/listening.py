@@ -1,0 +1,77 @@
+"""From speech to scores and thresholds, with each clip in the band that suits it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from spkid_torch.audio.extraction import Extractor
+from spkid_torch.audio.speech import Speech
+from spkid_torch.evaluation.trials import Heard
+from spkid_torch.storage import Band, Stored
+
+
+def extractor_for(stored: Stored, channel: int | None) -> Extractor:
+    bands = "both" if stored.telephone else "any" if stored.narrowband else "wide"
+    return Extractor(stored.front_end, channel, bands=bands, detects=not stored.synthetic)
+
+
+def on_the_line(extractor: Extractor, band: Band) -> Extractor:
+    """The extractor for the telephone band."""
+    return replace(extractor, front_end=band.front_end, line=True)
+
+
+def hear(
+    stored: Stored, extractor: Extractor, clips: Sequence[Speech], top: int | None = None
+) -> Heard:
+    """With `top`, only so many of each clip's scores need be exact, and others may be -inf.
+
+    A score is the telephone band's if the clip holds no more, or the speaker's enrolment did not.
+    """
+    scores = torch.empty(len(clips), len(stored.speakers), dtype=torch.float32)
+    telephone = torch.zeros_like(scores, dtype=torch.bool)
+    if stored.telephone:
+        narrow = torch.tensor([clip.narrowband for clip in clips], dtype=torch.bool)
+        telephone = narrow.unsqueeze(1) | (stored.model.roster().frames == 0)
+    for band, wanted in zip(stored.bands, (~telephone, telephone), strict=False):
+        if rows := wanted.any(1).nonzero().flatten().tolist():
+            own = on_the_line(extractor, band) if band is stored.telephone else extractor
+            frames = own.frames([clips[row] for row in rows])
+            found = band.model.shortlist(frames, top) if top else band.model(frames)
+            scores[rows] = found.cpu().where(wanted[rows], scores[rows])
+    return Heard(scores, torch.tensor([len(c.blocks) / 100 for c in clips]).float(), telephone)
+
+
+def thresholds(
+    stored: Stored, heard: Heard, false_accept: float | None, claimed: bool
+) -> Tensor | None:
+    """`(clips, speakers)`, for the normalised scores. None means a closed set."""
+    if stored.threshold(false_accept, claimed) is None:
+        return None
+    rate, among = false_accept or stored.false_accept, 1 if claimed else len(stored.speakers)
+    bands = _used(stored, heard)
+    return _merged(
+        heard,
+        [b.calibrator.thresholds(b.model.roster(), heard.seconds, rate, among) for b in bands],
+    )
+
+
+def probabilities(stored: Stored, heard: Heard, claimed: bool) -> Tensor | None:
+    given = (
+        heard.seconds,
+        stored.model.normalised(heard.scores),
+        1 if claimed else len(stored.speakers),
+    )
+    return _merged(
+        heard, [b.calibrator.probabilities(b.model.roster(), *given) for b in _used(stored, heard)]
+    )
+
+
+def _used(stored: Stored, heard: Heard) -> list[Band]:
+    return stored.bands[: 1 + bool(heard.telephone.any())]
+
+
+def _merged(heard: Heard, by_band: list[Tensor | None]) -> Tensor | None:
+    wide, narrow = by_band[0], by_band[-1]
+    return None if wide is None or narrow is None else narrow.where(heard.telephone, wide)
