@@ -86,7 +86,10 @@ def cells(data: Path, kind: str, line: bool) -> Iterator[tuple[tuple[str, ...], 
             scores = model.scorer(model.vectors(heard[second]), enrolled.voices())
             mutual = model.scorer(enrolled.voices(), enrolled.voices()).fill_diagonal_(torch.nan)
             given = enrolled.roster(), mutual, scores, seconds, labels, tested, FIXED[kind]["unit"]
-            yield (Path(corpus).name, f"{first} / {second}", amount), [_drawn(n, *given) for n in COUNTS]
+            yield (
+                (Path(corpus).name, f"{first} / {second}", amount),
+                [_drawn(n, *given) for n in COUNTS],
+            )
 
 
 def _played(places: Conditions, condition: str, x: Tensor, corpus: str, number: int) -> Tensor:
@@ -97,18 +100,32 @@ def _played(places: Conditions, condition: str, x: Tensor, corpus: str, number: 
 
 
 def _drawn(
-    count: int, everyone: Roster, mutual: Tensor, scores: Tensor, seconds: Tensor, labels: Tensor, tested: Tensor, unit: float
+    count: int,
+    everyone: Roster,
+    mutual: Tensor,
+    scores: Tensor,
+    seconds: Tensor,
+    labels: Tensor,
+    tested: Tensor,
+    unit: float,
 ) -> Trials:
     drawn = []
     for _ in range(ROSTERS):
         chosen = torch.randperm(len(mutual))[:count]
         likeness = likeness_of(mutual[chosen][:, chosen], torch.arange(count))
-        roster = Roster(everyone.frames[chosen], everyone.consistency[chosen], *likeness, everyone.traits[chosen])
+        roster = Roster(
+            everyone.frames[chosen],
+            everyone.consistency[chosen],
+            *likeness,
+            everyone.traits[chosen],
+        )
         inside = torch.isin(labels, chosen)
         sides = (~inside & (seconds > 0), TRIALS), (inside & tested & (seconds > 0), TRIALS // 3)
         rows = torch.cat([(side + 1e-9).multinomial(n, replacement=True) for side, n in sides])
         owners = (labels[rows, None] == chosen).float()
-        drawn.append((fitted.predictors(roster, unit), seconds[rows], scores[rows][:, chosen] / unit, owners))
+        drawn.append(
+            (fitted.predictors(roster, unit), seconds[rows], scores[rows][:, chosen] / unit, owners)
+        )
     return Trials(*map(torch.stack, zip(*drawn, strict=True)))
 
 
@@ -118,7 +135,9 @@ def margins(weights: Tensor, trials: Trials, rate: float, claimed: bool) -> tupl
     scores, count = trials.scores, trials.scores.shape[-1]
     over = scores - mean - spread * fitted.deviations(rate, 1 if claimed else count)
     if claimed:
-        return over[:, :, :TRIALS].flatten(1), (over * trials.owners)[:, :, TRIALS:].sum(3).flatten(1)
+        return over[:, :, :TRIALS].flatten(1), (over * trials.owners)[:, :, TRIALS:].sum(3).flatten(
+            1
+        )
     best = scores.argmax(3, keepdim=True)
     over, right = over.gather(3, best), trials.owners.gather(3, best) > 0
     return over[:, :, :TRIALS].flatten(1), over.where(right, -99)[:, :, TRIALS:].flatten(1)
@@ -137,11 +156,16 @@ def fit(groups: list[Trials], steps: int = 500) -> Tensor:
         for task in tasks[step % 5 :: 5]:
             size, rate, claimed = task
             rosters = torch.randperm(ROSTERS)[: ROSTERS // 2]
-            wrong, right = margins(weights, Trials(*(x[:, rosters] for x in groups[size])), rate, claimed)
+            wrong, right = margins(
+                weights, Trials(*(x[:, rosters] for x in groups[size])), rate, claimed
+            )
             excess = (wrong > 0).float().mean(1) / rate - 1
             prices[task] = (prices[task] + 0.15 * excess.clamp_max(1)).clamp(-2, 2.5)
             accepted = (4 * wrong).sigmoid().mean(1) / rate
-            loss = loss + (0.05 * prices[task].exp() * accepted + (-2 * right).sigmoid().mean(1)).mean()
+            loss = (
+                loss
+                + (0.05 * prices[task].exp() * accepted + (-2 * right).sigmoid().mean(1)).mean()
+            )
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -157,7 +181,9 @@ def odds(weights: Tensor, groups: list[Trials]) -> Tensor:
         z = ((trials.scores - mean) / spread).gather(3, best).flatten()
         inputs.append(torch.stack([z, z**0, z**0 * math.log(trials.scores.shape[-1])], 1))
         targets.append(trials.owners.gather(3, best).flatten())
-        shares.append((1 + 2 * (torch.arange(best.shape[2]) >= TRIALS)).expand(best.shape[:3]).flatten())
+        shares.append(
+            (1 + 2 * (torch.arange(best.shape[2]) >= TRIALS)).expand(best.shape[:3]).flatten()
+        )
     x, y, share, found = *map(torch.cat, (inputs, targets, shares)), torch.zeros(3)
     for _ in range(12):  # Newton's method.
         p = (x @ found).sigmoid()
@@ -186,18 +212,29 @@ def main(data: Path) -> None:
 
         def groups(*corpora: str, found: list = found) -> list[Trials]:
             chosen = [sizes for key, sizes in found if key[0] in corpora]
-            return [Trials(*map(torch.stack, zip(*size, strict=True))) for size in zip(*chosen, strict=True)]
+            return [
+                Trials(*map(torch.stack, zip(*size, strict=True)))
+                for size in zip(*chosen, strict=True)
+            ]
 
         corpora = [Path(corpus).name for corpus in CORPORA]
         weights = fit(groups(*corpora))
         numbers = {"weights": weights, "odds": odds(weights, groups(*corpora))}
-        shipped[name] = FIXED[kind] | {k: v.double().round(decimals=3).tolist() for k, v in numbers.items()}
+        shipped[name] = FIXED[kind] | {
+            k: v.double().round(decimals=3).tolist() for k, v in numbers.items()
+        }
         for corpus in corpora:
             unseen = fit(groups(*set(corpora) - {corpus}))
-            rows.append([name, corpus, *report(unseen, groups(corpus)), *report(weights, groups(corpus))])
-    fitted.SHIPPED.write_text("{\n" + ",\n".join(f'"{k}": {json.dumps(v)}' for k, v in shipped.items()) + "\n}\n")
+            rows.append(
+                [name, corpus, *report(unseen, groups(corpus)), *report(weights, groups(corpus))]
+            )
+    fitted.SHIPPED.write_text(
+        "{\n" + ",\n".join(f'"{k}": {json.dumps(v)}' for k, v in shipped.items()) + "\n}\n"
+    )
     figures = ["impostors pass", "cells over 10%", "worst cell", "named"]
-    print_table(["calibrator", "corpus", *(f"left out: {each}" for each in figures), *figures], rows)
+    print_table(
+        ["calibrator", "corpus", *(f"left out: {each}" for each in figures), *figures], rows
+    )
 
 
 if __name__ == "__main__":

@@ -278,7 +278,10 @@ class Identifier:
             rate = self.stored.false_accept if false_accept is None else false_accept
             check_rate(rate)
             bands = [b._replace(calibrator=b.calibrator.built_in()) for b in self.stored.bands]
-            stored, warnings = replace(self.stored.with_bands(bands), false_accept=rate), list[str]()
+            stored, warnings = (
+                replace(self.stored.with_bands(bands), false_accept=rate),
+                list[str](),
+            )
             if strangers is not None:
                 stored, warnings = self._calibrated(stored, as_sources(strangers, sample_rate))
                 stored.threshold()  # Refuses too few clips.

@@ -3,12 +3,15 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import RECIPES, train
+from support import RECIPES, ROOT, train
 
-from spkid_torch import kernels
-from spkid_torch.corpora import synthetic
+from spkid_torch import kernels, weights
+from spkid_torch.corpora import manifest, synthetic
 from spkid_torch.files import cache_folder
 from spkid_torch.kernels import dispatch
+
+os.environ["SPKID_OFFLINE"] = "1"
+WEIGHTS = Path(os.environ.pop("SPKID_WEIGHTS", ROOT / ".venv/weights"))
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores, as do their commands.
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -57,3 +60,20 @@ def trained(tmp_path_factory):
         return root / recipe / "model.safetensors"
 
     return model_file
+
+
+@pytest.fixture
+def pretrained(monkeypatch):
+    """Makes the CAM++ weights available. Without this fixture, a new model is a supervector."""
+    if not (WEIGHTS / weights.NAME).exists():
+        pytest.skip("needs the CAM++ weights, which make test fetches")
+    monkeypatch.setenv("SPKID_WEIGHTS", str(WEIGHTS))
+    return "campplus"
+
+
+@pytest.fixture
+def people(shared):
+    """Ten clips of each of eight real speakers."""
+    clips = manifest.read(shared / "corpora/libri-8-2.csv")
+    names = sorted({clip.speaker for clip in clips})[:8]
+    return [[clip.path for clip in clips if clip.speaker == name] for name in names]

@@ -24,7 +24,9 @@ from spkid_torch.training.job import Job
 from spkid_torch.training.overrides import opened, resolved
 
 ROOT = Path(__file__).parents[1]
-RECIPES = sorted(path.stem for path in (ROOT / "conf/model").glob("*.yaml"))
+RECIPES = sorted(
+    path.stem for path in (ROOT / "conf/model").glob("*.yaml") if path.stem != "campplus"
+)
 SMALL = ["data.speakers=4", "data.clips=6"]
 
 needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux")

@@ -44,7 +44,7 @@ def test_json_has_an_object_for_each_input_and_nothing_else(trained, voices):
     first, bad, last = objects(result)
     assert result.exit_code == 2
     assert [each["path"] for each in (first, bad, last)] == files
-    assert list(first) == ["path", "speaker", "score", "candidates"]
+    assert list(first) == ["path", "speaker", "score", "threshold", "probability", "candidates"]
     assert list(bad) == ["path", "error"]
     assert last["candidates"][0] == {"speaker": "synthetic-002", "score": last["score"]}
     assert "closed set" in result.stderr
@@ -68,9 +68,8 @@ def test_strangers_are_unknown(home, team):
     assert (result.exit_code, result.stderr) == (0, "")
     names = [each["speaker"] for each in objects(result)]
     assert len(names) == 52
-    threshold = objects(spkid("info", team, "--json"))[0]["threshold"]
     assert [name is None for name in names] == [
-        each["score"] <= threshold for each in objects(result)
+        each["score"] <= each["threshold"] for each in objects(result)
     ]
     lines = spkid("identify", team, home / "strangers", "--false-accept", 0.9).stdout.splitlines()
     assert sum(": unknown" in line for line in lines) < names.count(None)

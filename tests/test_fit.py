@@ -33,7 +33,7 @@ def numbers(model):
     return {name: tensor.tolist() for name, tensor in model.state_dict().items()}
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", [*RECIPES, "campplus"])
 def test_presets_are_what_hydra_composes(name):
     config, (recipe, features) = configured(f"model={name}"), presets.recipe(name, {})
     assert recipe.settings == config["model"]

@@ -18,11 +18,12 @@ def evaluate(scores, labels, strangers=None, threshold=None, rate=0.05):
     model = SimpleNamespace(normalised=lambda scores: scores, normalisation="none")
 
     def clips(scores, speakers):
-        return trials.Scored(scores, speakers, speakers, speakers, [])
+        return trials.Scored(trials.Heard(scores, None, None), speakers, speakers, speakers, [])
 
     unknown = None if strangers is None else clips(strangers, [""] * len(strangers))
     names = list(range(scores.shape[1]))
-    return trials.evaluate(model, names, clips(scores, labels.tolist()), unknown, threshold, rate)
+    own, bars = clips(scores, labels.tolist()), [threshold, threshold]
+    return trials.evaluate(model, names, own, unknown, threshold, rate, bars)
 
 
 def scored(seed):
@@ -80,11 +81,14 @@ def test_open_set_rates():
 @pytest.mark.parametrize("clips", [19, 100, 5000])
 def test_a_calibration_holds_for_new_strangers(clips):
     torch.manual_seed(0)
-    roster, rates = Roster(3), []
+    roster, rates = Roster.plain(3), []
     for _ in range(200):
-        fitted, new = Empirical.fit(Calibrator(), torch.randn(clips, 3), []), torch.randn(1000, 3)
-        best, single = (fitted.threshold(roster, 0.05, among) for among in (3, 1))
+        fitted, new = (
+            Empirical.fit(Calibrator(), torch.randn(clips, 3), torch.ones(clips), []),
+            torch.randn(1000, 3),
+        )
+        best, single = (fitted.typical(roster, 0.05, among) for among in (3, 1))
         rates.append([(new.amax(1) > best).float().mean(), (new > single).float().mean()])
     assert np.mean(rates, 0) == pytest.approx([0.05, 0.05], abs=0.016)
     with pytest.raises(SettingError, match="needs 9999 strangers"):
-        fitted.threshold(roster, 0.0001, 3)
+        fitted.typical(roster, 0.0001, 3)

@@ -9,7 +9,7 @@ import soundfile
 import torch
 from support import train
 
-from experiments.open_set import accepted
+from experiments import accuracy, field
 from spkid_torch import Identifier
 from spkid_torch.corpora import manifest
 
@@ -57,46 +57,18 @@ def test_the_defaults_train_well_on_few_speakers(shared, tmp_path, speakers):
         )
 
 
-def test_enrolment_on_the_shipped_background(shared):
-    corpora, identifier = shared / "corpora", Identifier.create()
-    identifier.enroll(corpora / "libri-cross.csv")
-    figures = identifier.evaluate(corpora / "libri-cross.csv", corpora / "strangers").figures
-    assert figures["accuracy"] >= 0.91
-    scores = identifier.score(corpora / "strangers").cpu()
-    for count in 1, 5, 118:
-        assert 0.02 <= accepted(identifier.model, scores, None, count) <= 0.10
-
-
-def test_a_room_neither_hides_the_enrolled_nor_lets_strangers_in(shared):
-    clips = manifest.read(shared / "corpora/libri-8-2.csv")[:200]
-    names, random = sorted({clip.speaker for clip in clips}), np.random.default_rng(0)
-
-    def noisy(clip):
-        samples, rate = soundfile.read(clip.path)
-        return samples + 0.1 * samples.std() * random.standard_normal(len(samples)), rate
-
-    def enrolled(hear):
-        identifier = Identifier.create()
-        for name in names:
-            own = [hear(c) for c in clips if (c.speaker, c.split) == (name, "train")]
-            identifier.enroll(name, own)
-        return identifier
-
+@pytest.mark.parametrize(("model", "least"), [("campplus", 90), ("supervector", 60)])
+def test_enrolled_adults_are_named_and_others_on_their_phones_are_not(
+    shared, pretrained, model, least
+):
+    clips, identifier = manifest.read(shared / "field/adults.csv"), Identifier.create(model=model)
+    identifier.enroll(shared / "field/adults.csv")
     tests = [clip for clip in clips if clip.split == "test"]
-    heard, owners = list(map(noisy, tests)), torch.tensor([names.index(c.speaker) for c in tests])
-    assert (enrolled(lambda clip: clip).score(heard).cpu().argmax(1) == owners).float().mean() > 0.9
-    there = enrolled(noisy)
-    assert accepted(there.model, there.score(heard).cpu(), owners, 1) < 0.15
-
-
-@pytest.fixture
-def people(shared):
-    """Ten clips of each of eight speakers."""
-    clips = manifest.read(shared / "corpora/libri-8-2.csv")
-    return [
-        [c.path for c in clips if c.speaker == name]
-        for name in sorted({c.speaker for c in clips})[:8]
-    ]
+    heard, _ = accuracy.heard_by(identifier, list(map(field.samples, tests)))
+    owners = torch.tensor([identifier.speakers.index(clip.speaker) for clip in tests])
+    for count in 1, 20:
+        *passing, named = accuracy.open_set(identifier, heard, owners, count)
+        assert (max(passing) <= 0.1, 100 * named >= least) == (True, True)
 
 
 def five_of(people):

@@ -37,9 +37,9 @@ def test_a_stored_model_opens_whole_and_scores_the_same(path, device, tmp_path):
     for file in path, tmp_path / "again.safetensors":
         identifier = Identifier.load(file, device=device)
         assert identifier.info()["speakers"] == expected["speakers"]
-        assert identifier.threshold() == (
-            expected["threshold"] and pytest.approx(expected["threshold"], 1e-3)
-        )
+        assert (identifier.threshold() is None) == (expected["threshold"] is None)
+        if expected["threshold"] and identifier.model.kind != "supervectors":  # Theirs was unsafe.
+            assert identifier.threshold() == pytest.approx(expected["threshold"], 1e-3)
         assert_close(identifier.score(probes(), 16000), expected["scores"], 2e-3)
 
 

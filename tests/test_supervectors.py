@@ -9,7 +9,7 @@ import torch
 import yaml
 
 from spkid_torch import kernels
-from spkid_torch.calibration import Parametric, Roster
+from spkid_torch.calibration import Fitted
 from spkid_torch.embedding import MAP, UBM
 from spkid_torch.embedding.directions import packed, principal, unpacked
 from spkid_torch.errors import SettingError
@@ -67,7 +67,7 @@ def enrolled(model, frames, labels):
 
 
 def threshold_of(model, among, rate=0.05):
-    return Parametric().threshold(model.roster(), rate, among)
+    return Fitted.shipped("supervector").typical(model.roster(), rate, among)
 
 
 def same(first, second):
@@ -211,16 +211,6 @@ def test_threshold_rises_with_caution_and_with_speakers(trained):
     by_count = [threshold_of(trained, among) for among in (1, 5, 5000)]
     assert by_rate == sorted(set(by_rate))
     assert by_count == sorted(set(by_count))
-
-
-def test_signs_of_a_room_raise_the_threshold_most_for_a_lone_speaker():
-    def threshold(channel, pauses, speakers=1):
-        signs = torch.full((speakers,), channel), torch.full((speakers,), pauses)
-        return Parametric().threshold(Roster(speakers, torch.empty(0), 99, True, *signs), 0.05, 1)
-
-    plain = threshold(0.05, -0.1)
-    assert plain < threshold(0.2, 0.0, speakers=5) < threshold(0.2, 0.0) < threshold(1.0, 1.0)
-    assert plain < threshold(0.0, 0.03) < threshold(1.0, 1.0) == pytest.approx(plain + 2.5)
 
 
 def test_a_tiny_cohort_gives_no_threshold(background):

@@ -47,7 +47,12 @@ class FeatureSettings:
     def fbank(cls, **changes: Any) -> Self:
         """What CAM++ and its kin take."""
         recipe = cls(80, frame_seconds=0.025, hop_seconds=0.01, low_hz=20.0, mean_removal=0.0)
-        kaldi: dict[str, Any] = {"derivatives": 0, "speech_margin": 0.2, "dct": False, "kaldi": True}
+        kaldi: dict[str, Any] = {
+            "derivatives": 0,
+            "speech_margin": 0.2,
+            "dct": False,
+            "kaldi": True,
+        }
         return replace(recipe, **kaldi | changes)
 
     def __post_init__(self) -> None:

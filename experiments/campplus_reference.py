@@ -1,5 +1,7 @@
 """CAM++ as its paper draws it: one clip, plain layers, straight from the makers' state dict."""
 
+import warnings
+
 import torch
 from torch.nn.functional import avg_pool1d, batch_norm, conv1d, conv2d, relu
 
@@ -46,3 +48,29 @@ def embed(state, features):
     x = active(x, "out_nonlinear")
     pooled = torch.cat([x.mean(2, True), x.std(2, keepdim=True)], 1)
     return norm(line(pooled, "dense.linear"), "xvector.dense.nonlinear.batchnorm").squeeze(2)
+
+
+def export(state, path):
+    """Write it as sherpa-onnx publishes 3D-Speaker's models."""
+    import onnx
+
+    class Network(torch.nn.Module):
+        def forward(self, x):
+            return embed(state, x)
+
+    with warnings.catch_warnings(action="ignore"):
+        names = {"input_names": ["x"], "output_names": ["embedding"]}
+        axes = {"x": {0: "N", 1: "T"}, "embedding": {0: "N"}}
+        torch.onnx.export(
+            Network(), torch.zeros(1, 345, 80), path, dynamic_axes=axes, dynamo=False, **names
+        )
+    graph = onnx.load(path)
+    facts = {
+        "framework": "3d-speaker",
+        "language": "any",
+        "sample_rate": "16000",
+        "output_dim": "192",
+    }
+    facts |= {"normalize_samples": "1", "feature_normalize_type": "global-mean"}
+    onnx.helper.set_model_props(graph, facts)
+    onnx.save(graph, path)
