@@ -81,7 +81,9 @@ def open_set(identifier: Identifier, heard: Heard, owners: Tensor, count: int) -
             for b in stored.bands
         ]
         few = replace(stored.with_bands(bands), speakers=[stored.speakers[at] for at in chosen])
-        part = Heard(heard.scores[:, chosen], heard.seconds, heard.telephone[:, chosen])
+        part = Heard(
+            heard.scores[:, chosen], heard.seconds, heard.telephone[:, chosen], heard.mixed
+        )
         best, outside = part.scores.argmax(1, keepdim=True), ~torch.isin(owners, chosen)
         named, verified = (
             part.scores > listening.thresholds(few, part, None, c) for c in (False, True)

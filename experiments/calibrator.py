@@ -144,7 +144,7 @@ def margins(weights: Tensor, trials: Trials, rate: float, claimed: bool) -> tupl
 
 
 def fit(groups: list[Trials], steps: int = 500) -> Tensor:
-    """Descent on smoothed misses and false accepts. A cell that accepts too many is given weight."""
+    """Descent on smoothed misses and false accepts. A cell that accepts too many gains weight."""
     weights = torch.zeros(2, 13)
     weights[0, 4] = 2
     optimiser = torch.optim.Adam([weights.requires_grad_()], 0.05)

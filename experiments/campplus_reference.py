@@ -25,7 +25,7 @@ def embed(state, features):
     def active(x, name):
         return relu(norm(x, f"xvector.{name}.batchnorm"))
 
-    x = relu(image(features.mT[:, None], "conv1", "bn1"))
+    x = relu(image(features.transpose(1, 2)[:, None], "conv1", "bn1"))
     for name in "layer1.0", "layer1.1", "layer2.0", "layer2.1":
         halves = name.endswith("0")
         y = relu(image(x, f"{name}.conv1", f"{name}.bn1", 1 + halves))

@@ -1,4 +1,4 @@
-"""Speaker identification with VQ codebooks, Gaussian mixtures and supervectors."""
+"""Tells who is speaking, with a neural encoder, supervectors, codebooks or mixtures."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -7,11 +7,12 @@ from spkid_torch.errors import AudioError, CorpusError, ModelFileError, SettingE
 
 if TYPE_CHECKING:
     from spkid_torch.audio.clips import Clip
+    from spkid_torch.decisions import Match
     from spkid_torch.embedding import Encoder
     from spkid_torch.features import MFCC, FeatureSettings, FrontEnd
     from spkid_torch.frames import Frames
     from spkid_torch.gmm import Mixtures
-    from spkid_torch.identifier import Identifier, Match
+    from spkid_torch.identifier import Identifier
     from spkid_torch.models.stage import Stage, Training
     from spkid_torch.training.datamodule import SpeakerDataModule
     from spkid_torch.training.fitting import fit
@@ -46,7 +47,7 @@ _HOMES = {
     "FeatureSettings": "features",
     "Frames": "frames",
     "Identifier": "identifier",
-    "Match": "identifier",
+    "Match": "decisions",
     "fit": "training.fitting",
     "SpeakerDataModule": "training.datamodule",
     "SpeakerModule": "training.module",

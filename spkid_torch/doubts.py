@@ -69,6 +69,9 @@ def _alike(band: Band) -> float | None:
     """The score from which a voice sounds like another speaker, if there is anything to judge."""
     others = band.model.speakers - 1
     threshold = _threshold(band, _ALIKE, others) if others > 0 else None
+    if threshold and others > 1:  # With few enrolled, the calibrator's tail is a cautious guess.
+        named = _threshold(band, 0.05, others) or 0
+        return min(threshold, max(named, 0.8 * band.calibrator.built_in().alike))
     # A lone pair sets the threshold by its own likeness, so could never pass it.
     return (
         min(threshold, band.calibrator.built_in().alike) if threshold and others == 1 else threshold

@@ -1,4 +1,4 @@
-"""Adding speakers to a stored model, and taking them out, without retraining the others."""
+"""Adding speakers to a stored model, without retraining the others."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -55,7 +55,7 @@ def enrol(
             intake.outcome.warnings += doubts.of_enrolment(likeness, band, bands[-1], names, heard)
     outcome, speakers = intake.outcome, intake.speakers
     outcome.warnings[:] = dict.fromkeys(outcome.warnings)
-    after = _changed(stored, bands, speakers, outcome.warnings)
+    after = changed(stored, bands, speakers, outcome.warnings)
     little = [s for s in speakers if s.name in outcome.added and s.seconds < _ENOUGH_SECONDS]
     if little:
         outcome.warnings.append(
@@ -65,47 +65,35 @@ def enrol(
     return after, outcome
 
 
-def remove(stored: Stored, name: str) -> tuple[Stored, list[str]]:
-    """The model without this speaker or their name, and what the user should know."""
-    bands, notes = [b._replace(model=b.model.without_in_cohort(name)) for b in stored.bands], []
-    if name in stored.names:
-        at = stored.names.index(name)
-        bands = [Band(b.front_end, b.model.remove(at), b.calibrator.remove(at)) for b in bands]
-    if name in stored.contributors:
-        notes.append(
-            f"{name}'s own statistics are gone, but the shared background or the other speakers'"
-            " models were trained on their speech; train again without it to be rid of that too"
-        )
-    speakers = [each for each in stored.speakers if each.name != name]
-    contributors = [each for each in stored.contributors if each != name]
-    after = replace(_changed(stored, bands, speakers, notes), contributors=contributors)
-    if speakers and stored.threshold() is not None and after.threshold() is None:
-        notes.append("the model now has no threshold, and picks among a closed set; calibrate it")
-    return after, notes
+def check_name(name: str) -> None:
+    require(
+        name.casefold() != UNKNOWN,
+        f"{name}: is what strangers are called; rename them, or calibrate on them",
+    )
 
 
-def _changed(
-    stored: Stored, bands: list[Band], speakers: list[Speaker], notes: list[str]
-) -> Stored:
+def changed(stored: Stored, bands: list[Band], speakers: list[Speaker], notes: list[str]) -> Stored:
     if stored.calibrated and not stored.model.independent and speakers != stored.speakers:
         bands = [band._replace(calibrator=band.calibrator.built_in()) for band in bands]
         notes.append("the calibration held for the earlier speakers only; calibrate again")
     return replace(stored.with_bands(bands), speakers=speakers)
 
 
-def _batches(clips: Iterable[tuple[int, Tensor]]) -> Iterator[Batch]:
+def _batches(clips: Iterable[tuple[int, Tensor, str]]) -> Iterator[Batch]:
     """Numbered speakers' clips, in bounded memory. A speaker's stay together where they fit."""
     labels: list[int] = []
     frames: list[Tensor] = []
-    for label, clip in chain(clips, [(-1, torch.empty(0))]):
+    digests: list[str] = []
+    for label, clip, digest in chain(clips, [(-1, torch.empty(0), "")]):
         most = _CLIPS_AT_ONCE // (1 if labels[-1:] == [label] else 4)
         if frames and (
             label < 0 or len(frames) >= most or sum(map(len, frames)) >= _FRAMES_AT_ONCE
         ):
-            yield Batch(Frames.pack(frames), torch.tensor(labels, device=frames[0].device))
-            labels, frames = [], []
+            yield Batch(Frames.pack(frames), torch.tensor(labels, device=frames[0].device), digests)
+            labels, frames, digests = [], [], []
         labels.append(label)
         frames.append(clip)
+        digests.append(digest)
 
 
 class _Intake:
@@ -122,7 +110,7 @@ class _Intake:
 
     def first(
         self, clips: Sequence[tuple[str, Source]], extractor: Extractor
-    ) -> Iterator[tuple[int, Tensor]]:
+    ) -> Iterator[tuple[int, Tensor, str]]:
         """Judge every clip, and give the new ones that suit the first band."""
         problems: list[str] = []
         outcomes = extractor.each([source for _, source in clips])
@@ -134,7 +122,7 @@ class _Intake:
                 self.taken.append((self._add(name, speech.digest, frames), source))
                 if not (problems or (speech.narrowband and self.two_bands)):
                     self.wideband.append(self.taken[-1])
-                    yield self.taken[-1][0], frames
+                    yield self.taken[-1][0], frames, speech.digest
             elif owner == name:
                 self.outcome.repeated.append(name_of(source))
             else:
@@ -142,21 +130,18 @@ class _Intake:
         if problems:
             raise AudioError(*problems)
 
-    def again(self, extractor: Extractor) -> Iterator[tuple[int, Tensor]]:
+    def again(self, extractor: Extractor) -> Iterator[tuple[int, Tensor, str]]:
         """All the clips that were taken, read anew so that none need stay in memory."""
         outcomes = extractor.each([source for _, source in self.taken])
         for (number, _), outcome in zip(self.taken, outcomes, strict=True):
             if isinstance(outcome, AudioError):
                 raise outcome
-            yield number, outcome[1]
+            yield number, outcome[1], outcome[0].digest
 
     def _add(self, name: str, digest: str, frames: Tensor) -> int:
         number = self.numbers.setdefault(name, len(self.speakers))
         if number == len(self.speakers):
-            require(
-                name.casefold() != UNKNOWN,
-                f"{name}: is what strangers are called; rename them, or calibrate on them",
-            )
+            check_name(name)
             if (alike := self.folded.setdefault(name.casefold(), name)) != name:
                 self.outcome.warnings.append(
                     f"{name} and {alike} differ only in case, but are two speakers"

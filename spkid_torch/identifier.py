@@ -4,72 +4,42 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import replace
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from spkid_torch import background, enrolment, listening, storage, timeline
-from spkid_torch.audio.clips import as_path
-from spkid_torch.audio.decoding import Source, name_of
-from spkid_torch.audio.extraction import Extractor
-from spkid_torch.audio.speech import Speech
-from spkid_torch.calibration import Empirical, check_rate
-from spkid_torch.corpora.listing import as_name
-from spkid_torch.corpora.sources import Sources, Voices, as_sources, named_sources
-from spkid_torch.devices import chosen_device, no_autocast
-from spkid_torch.doubts import enrolled_among
-from spkid_torch.errors import (
-    AudioError,
-    CorpusError,
-    ModelFileError,
-    SettingError,
-    abridged,
-    require,
+from spkid_torch import (
+    assessment,
+    background,
+    decisions,
+    diarization,
+    editing,
+    enrolment,
+    listening,
+    storage,
 )
+from spkid_torch.audio.clips import as_path
+from spkid_torch.audio.decoding import Source, channels_of
+from spkid_torch.calibration import check_rate
+from spkid_torch.corpora.listing import as_name, as_speaker
+from spkid_torch.corpora.sources import Sources, Voices, as_sources, named_sources
+from spkid_torch.decisions import Match, Verdict
+from spkid_torch.devices import chosen_device
+from spkid_torch.diarization import Turn
+from spkid_torch.errors import ModelFileError, SettingError, abridged, require
 from spkid_torch.evaluation import trials
-from spkid_torch.evaluation.trials import Heard
+from spkid_torch.export import export
 from spkid_torch.features import FrontEnd
 from spkid_torch.files import locked
 from spkid_torch.models.base import SpeakerModel
 from spkid_torch.report import erasure
+from spkid_torch.streaming import Stream
 
 Location = str | os.PathLike[str]
 Device = torch.device | str | None
-
-
-class Candidate(NamedTuple):
-    speaker: str
-    score: float
-
-
-@dataclass(frozen=True)
-class Match:
-    """`speaker` is None for a stranger, and for a clip with an `error`."""
-
-    path: str
-    speaker: str | None = None
-    score: float | None = None
-    candidates: list[Candidate] = field(default_factory=list)
-    error: str | None = None
-    threshold: float | None = None
-    """What the best candidate had to pass, for a clip of this length and band."""
-    probability: float | None = None
-    """That the clip is the best candidate's, if half of all clips are strangers'."""
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """True if the clip is accepted as the speaker's."""
-
-    accepted: bool
-    score: float
-    threshold: float
-    probability: float | None = None
-
-    def __bool__(self) -> bool:
-        return self.accepted
 
 
 class Identifier:
@@ -157,7 +127,7 @@ class Identifier:
 
     @property
     def speakers(self) -> list[str]:
-        return self.stored.names
+        return list(self.stored.names)
 
     def threshold(self, false_accept: float | None = None, claimed: bool = False) -> float | None:
         """The typical bar for `identify` or, if `claimed`, `verify`. None means a closed set."""
@@ -171,10 +141,19 @@ class Identifier:
         Thresholds and `evaluate` work on the `normalised` scores.
         """
         stored = self.stored
-        scores = self._heard(stored, as_sources(audio, sample_rate))[0].scores.to(self.device)
+        heard, _ = listening.hear_all(stored, self._extractor, as_sources(audio, sample_rate))
+        scores = heard.scores.to(self.device)
         return stored.model.normalised(scores) if normalised else scores
 
-    @no_autocast()
+    def embed(self, audio: Sources, sample_rate: int | None = None) -> Tensor:
+        """Unit vectors, `(clips, length)`. Nobody need be enrolled."""
+        model, sources = self.model, as_sources(audio, sample_rate)
+        require(model.independent, f"{model.kind} have no embeddings; use a model from enroll")
+        require(bool(sources), "no recordings were given")
+        return torch.cat(
+            [model.embed(self._extractor.frames(c)) for c in self._extractor.usable(sources)]
+        )
+
     def identify(
         self,
         audio: Sources,
@@ -183,25 +162,25 @@ class Identifier:
         top: int = 5,
         false_accept: float | None = None,
         prune: bool = True,
+        per_channel: bool = False,
     ) -> list[Match]:
-        """A match for each clip, in order, with its `top` candidates."""
+        """A match for each clip, or each of its channels, in order, with its `top` candidates."""
         require(top >= 1, f"top={top}: must be 1 or more")
-        stored, sources = self.stored, as_sources(audio, sample_rate)
-        closed = stored.threshold(false_accept) is None
-        matches: list[Match] = []
-        for outcomes in self._extractor.batches(sources):
-            clips = [each for each in outcomes if isinstance(each, Speech)]
-            heard = listening.hear(
-                stored, self._extractor, clips, top if prune and closed else None
+        stored, sources, options = (
+            self.stored,
+            as_sources(audio, sample_rate),
+            (top, false_accept, prune),
+        )
+        if not per_channel:
+            return list(decisions.matches(stored, self._extractor, sources, *options))
+        return [
+            replace(match, channel=n)
+            for source in sources
+            for n in range(channels_of(source))
+            for match in decisions.matches(
+                stored, replace(self._extractor, channel=n), [source], *options
             )
-            judged = _judge(stored, heard, false_accept, top)
-            for outcome in outcomes:
-                path = name_of(sources[len(matches)])
-                failed = isinstance(outcome, AudioError)
-                matches.append(
-                    Match(path, error=str(outcome)) if failed else replace(next(judged), path=path)
-                )
-        return matches
+        ]
 
     def verify(
         self,
@@ -214,53 +193,112 @@ class Identifier:
         """Whether one clip is this speaker's."""
         stored = self.stored
         speaker = stored.names.index(_among(stored.names, name))
-        stored.threshold(false_accept, claimed=True)  # Refuses a closed set.
-        heard, _ = self._heard(stored, [_one(audio, sample_rate)])
-        bars = listening.thresholds(stored, heard, false_accept, claimed=True)
-        assert bars is not None
-        chances = listening.probabilities(stored, heard, claimed=True)
-        score, bar = (
-            float(stored.model.normalised(heard.scores)[0, speaker]),
-            float(bars[0, speaker]),
-        )
-        return Verdict(
-            score > bar, score, bar, None if chances is None else float(chances[0, speaker])
+        return decisions.verdict(
+            stored, self._extractor, _one(audio, sample_rate), speaker, false_accept
         )
 
     def timeline(
-        self, audio: Sources, sample_rate: int | None = None, *, false_accept: float | None = None
-    ) -> list[timeline.Turn]:
-        """Who speaks when in one recording."""
-        stored = self.stored
-        threshold = stored.threshold(false_accept)
-        speech = self._extractor.read(_one(audio, sample_rate), timeline.LONGEST_PAUSE)
-        if isinstance(speech, AudioError):
-            raise speech
-        require(speech.samples.ndim == 1, "a timeline needs audio, not frames")
+        self,
+        audio: Sources,
+        sample_rate: int | None = None,
+        *,
+        speakers: int | None = None,
+        per_channel: bool = False,
+        false_accept: float | None = None,
+    ) -> list[Turn]:
+        """Who speaks when in one recording, which holds so many `speakers` if that is known."""
+        require(speakers is None or speakers >= 1, f"speakers={speakers}: must be 1 or more")
+        stored, extractor, source = self.stored, self._extractor, _one(audio, sample_rate)
+        if per_channel:
+            return diarization.by_channel(stored, extractor, source, speakers, false_accept)
+        return diarization.diarize(
+            stored, extractor, extractor.whole(source), speakers, false_accept
+        )
 
-        def scores(waveforms: Sequence[Tensor]) -> Tensor:
-            return stored.model.normalised(stored.model(self._extractor.features(waveforms)))
+    def diarize(self, audio: Sources, sample_rate: int | None = None, **options: Any) -> list[Turn]:
+        """The `timeline`, with the speakers `guest-1`, `guest-2` and so on in place of None."""
+        return diarization.with_guests_named(
+            self.timeline(audio, sample_rate, **options), self.speakers
+        )
 
-        median = None if threshold is None else stored.threshold(0.5)
-        return timeline.turns(speech, scores, threshold, median, stored.names)
+    def stream(self, sample_rate: int = 16000, *, false_accept: float | None = None) -> Stream:
+        """For live audio: `feed` it chunks, and `close` it."""
+        return Stream(self.stored, self._extractor, sample_rate, false_accept)
+
+    def export(self, path: Location) -> None:
+        """Write one ONNX graph from a waveform to the normalised scores."""
+        export(self.stored, as_path(path))
 
     def enroll(
-        self, voices: Voices, audio: Sources | None = None, sample_rate: int | None = None
+        self,
+        voices: Voices,
+        audio: Sources | None = None,
+        sample_rate: int | None = None,
+        *,
+        replace: bool = False,
     ) -> enrolment.Enrolment:
-        """Enrol a name and its `audio`, a mapping of those, a folder of speakers or a manifest."""
+        """Enrol a name and its `audio`, a mapping of those, a folder of speakers or a manifest.
+
+        With `replace`, the earlier audio of these speakers is forgotten.
+        """
         clips = named_sources(
             voices if audio is None else {str(voices): audio}, "train", sample_rate
         )
         with self._writing:
-            self.stored, outcome = enrolment.enrol(self.stored, clips, self._extractor)
+            stored = self.stored
+            for name in {name for name, _ in clips} & {*stored.names} if replace else ():
+                stored, _ = editing.remove(stored, name, returning=True)
+            self.stored, outcome = enrolment.enrol(stored, clips, self._extractor)
         return outcome
+
+    def enroll_turns(
+        self, name: str, audio: Sources, turns: Sequence[Turn], sample_rate: int | None = None
+    ) -> enrolment.Enrolment:
+        """Enrol these turns of a recording, such as one guest's."""
+        require(bool(turns), "no turns were given")
+        channel = self._extractor.channel if turns[0].channel is None else turns[0].channel
+        speech = replace(self._extractor, channel=channel).whole(_one(audio, sample_rate))
+        edges = sorted(round(100 * edge) for turn in turns for edge in (turn.start, turn.end))
+        own = speech.only(np.searchsorted(edges, speech.blocks, "right") % 2 == 1)
+        copies = np.tile(own.samples[:, None], 1 + (self._extractor.channel or 0))
+        return self.enroll(name, [copies], self.mfcc.sample_rate)
 
     def remove(self, name: str) -> list[str]:
         """Forget anyone whom `info` names. Gives notes on what could not be forgotten."""
         with self._writing:
             name = _among([*self.stored.names, *self.stored.others], name)
-            self.stored, notes = enrolment.remove(self.stored, name)
+            self.stored, notes = editing.remove(self.stored, name)
             self._removed = self._removed | {name}
+        return notes
+
+    def remove_clip(self, clip: Sources, sample_rate: int | None = None) -> list[str]:
+        """Forget one enrolled recording, given itself or by its id in `info`."""
+        with self._writing:
+            digests, speech = {d for each in self.stored.speakers for d in each.clips}, None
+            if not (isinstance(digest := clip, str) and clip in digests):
+                ((speech,),) = self._extractor.usable([_one(clip, sample_rate)])
+                require((digest := speech.digest) in digests, "that recording is not enrolled")
+            self.stored, notes = editing.remove_clip(self.stored, digest, speech, self._extractor)
+        return notes
+
+    def rename(self, old: str, new: str) -> None:
+        with self._writing:
+            old, new = (
+                _among(self.stored.names, old),
+                as_speaker(str(new), "rename", "give it in UTF-8"),
+            )
+            self.stored = editing.rename(self.stored, old, new)
+
+    def merge(self, first: "str | Location | Identifier", second: str | None = None) -> list[str]:
+        """Make two speakers one, under the `first` name. Or add all of another model's speakers."""
+        with self._writing:
+            stored = self.stored
+            if second is not None:
+                names = _among(stored.names, str(first)), _among(stored.names, second)
+                self.stored, notes = editing.merge_speakers(stored, *names)
+            else:
+                other = first.stored if isinstance(first, Identifier) else storage.load(first)
+                self.stored, notes = editing.merge(stored, other, list(enumerate(other.names)))
         return notes
 
     def calibrate(
@@ -283,63 +321,17 @@ class Identifier:
                 list[str](),
             )
             if strangers is not None:
-                stored, warnings = self._calibrated(stored, as_sources(strangers, sample_rate))
-                stored.threshold()  # Refuses too few clips.
+                sources = as_sources(strangers, sample_rate)
+                stored, warnings = assessment.calibrated(stored, self._extractor, sources)
             self.stored = stored
         return warnings
-
-    def _calibrated(
-        self, stored: storage.Stored, sources: Sequence[Source]
-    ) -> tuple[storage.Stored, list[str]]:
-        """Each band is fitted on the clips that it would judge, or on simulated calls."""
-        found, bands = self._unheard(stored, sources), stored.bands
-        scores, seconds = stored.model.normalised(found.heard.scores), found.heard.seconds
-        warnings = found.warnings + [
-            f"{found.names[row]}: sounds like {stored.names[int(scores[row].argmax())]};"
-            " if it is, take it out and calibrate again"
-            for row in enrolled_among(bands[0], scores)
-        ]
-        wide = ~found.heard.telephone.all(1)
-        if not stored.telephone or (int(wide.sum()) + 1) * stored.false_accept >= 1:
-            fitted = Empirical.fit(stored.calibrator, scores[wide], seconds[wide], found.digests)
-            bands[0] = bands[0]._replace(calibrator=fitted)
-        if line := stored.telephone:
-            alone, extractor = (
-                stored.with_bands([line]),
-                listening.on_the_line(self._extractor, line),
-            )
-            heard = self._unheard(alone, sources, extractor=extractor).heard
-            fitted = Empirical.fit(line.calibrator, heard.scores, heard.seconds, found.digests)
-            fitted.typical(line.model.roster(), stored.false_accept, len(stored.speakers))
-            bands[1] = line._replace(calibrator=fitted)
-        return stored.with_bands(bands), warnings
 
     def evaluate(
         self, voices: Voices, strangers: Sources | None = None, *, false_accept: float | None = None
     ) -> trials.Evaluation:
         """Measure the model on a manifest's test rows, a folder of speakers or a mapping."""
-        stored, clips = self.stored, named_sources(voices, "test")
-        if unknown := sorted({name for name, _ in clips} - {*stored.names}):
-            raise CorpusError(
-                f"not enrolled: {abridged(unknown)}; enrol them, or give them as strangers"
-            )
-        rate = stored.false_accept if false_accept is None else false_accept
-        check_rate(rate)
-        threshold = stored.threshold(rate) if stored.threshold() is not None else None
-        own = self._unheard(stored, [source for _, source in clips], [name for name, _ in clips])
-        others = self._unheard(stored, as_sources(strangers)) if strangers else None
-        bars = [
-            listening.thresholds(stored, each.heard, rate, claimed=False)
-            if each and threshold is not None
-            else None
-            for each in (own, others)
-        ]
-        evaluation = trials.evaluate(stored.model, stored.names, own, others, threshold, rate, bars)
-        if others and {*stored.bands[-1].calibrator.clips} & {*others.digests}:
-            evaluation.warnings.append(
-                "the threshold was fitted to these strangers, which flatters it"
-            )
-        return evaluation
+        clips, others = named_sources(voices, "test"), as_sources(strangers) if strangers else None
+        return assessment.evaluated(self.stored, self._extractor, clips, others, false_accept)
 
     def info(self) -> dict[str, Any]:
         """What the model file holds, as plain values."""
@@ -354,72 +346,17 @@ class Identifier:
             "false_accept": stored.false_accept,
             "calibrated": stored.calibrated,
             "speakers": [
-                {"name": s.name, "clips": len(s.clips), "seconds": s.seconds}
+                {"name": s.name, "clips": len(s.clips), "seconds": s.seconds, "ids": list(s.clips)}
                 for s in stored.speakers
             ],
             "others": stored.others,
         }
-
-    def _heard(
-        self, stored: storage.Stored, sources: Sequence[Source], extractor: Extractor | None = None
-    ) -> tuple[Heard, list[str]]:
-        """The scores, and the clips' digests."""
-        require(bool(stored.speakers), "nobody is enrolled; enrol a speaker first")
-        extractor = extractor or self._extractor
-        parts, digests, problems = [listening.hear(stored, extractor, [])], [], []
-        for outcomes in extractor.batches(sources):
-            clips = [each for each in outcomes if isinstance(each, Speech)]
-            problems += [str(each) for each in outcomes if isinstance(each, AudioError)]
-            digests += [clip.digest for clip in clips]
-            if not problems:
-                parts.append(listening.hear(stored, extractor, clips))
-        if problems:
-            raise AudioError(*problems)
-        return Heard(*map(torch.cat, zip(*parts, strict=True))), digests
-
-    def _unheard(
-        self,
-        stored: storage.Stored,
-        sources: Sequence[Source],
-        speakers: Sequence[str] = (),
-        extractor: Extractor | None = None,
-    ) -> trials.Scored:
-        """The scores of clips that must not be among those enrolled."""
-        require(bool(sources), "no recordings were given")
-        scores, digests = self._heard(stored, sources, extractor)
-        enrolled = {digest for speaker in stored.speakers for digest in speaker.clips}
-        if heard := [name_of(s) for s, d in zip(sources, digests, strict=True) if d in enrolled]:
-            raise CorpusError(
-                f"{abridged(heard)}: the model was trained on this audio; give other clips"
-            )
-        return trials.Scored.once_each(scores, list(map(name_of, sources)), digests, speakers)
 
 
 def _among(names: list[str], name: str) -> str:
     if (found := as_name(str(name))) not in names:
         raise SettingError(f"{name} is not enrolled; the model has {abridged(names) or 'nobody'}")
     return found
-
-
-def _judge(
-    stored: storage.Stored, heard: Heard, false_accept: float | None, top: int
-) -> Iterator[Match]:
-    names, (values, places) = stored.names, heard.scores.topk(min(top, heard.scores.shape[1]))
-
-    def of_the_best(table: Tensor | None) -> list[Any]:
-        return (
-            [None] * len(places) if table is None else table.gather(1, places[:, :1])[:, 0].tolist()
-        )
-
-    bars = listening.thresholds(stored, heard, false_accept, claimed=False)
-    leads = None if bars is None else stored.model.normalised(heard.scores)
-    chances = None if bars is None else listening.probabilities(stored, heard, claimed=False)
-    for row, numbers, lead, bar, chance in zip(
-        values.tolist(), places.tolist(), *map(of_the_best, (leads, bars, chances)), strict=True
-    ):
-        ranked = [Candidate(names[n], score) for n, score in zip(numbers, row, strict=True)]
-        speaker = ranked[0].speaker if bar is None or lead > bar else None
-        yield Match("", speaker, row[0], ranked, None, bar, chance)
 
 
 def _one(audio: Sources, sample_rate: int | None) -> Source:

@@ -6,10 +6,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from spkid_torch.audio.decoding import Source
 from spkid_torch.audio.extraction import Extractor
 from spkid_torch.audio.speech import Speech
+from spkid_torch.errors import require
 from spkid_torch.evaluation.trials import Heard
 from spkid_torch.storage import Band, Stored
+
+_PLAINLY = 0.75  # Of the score that one voice seldom falls to.
 
 
 def extractor_for(stored: Stored, channel: int | None) -> Extractor:
@@ -23,7 +27,11 @@ def on_the_line(extractor: Extractor, band: Band) -> Extractor:
 
 
 def hear(
-    stored: Stored, extractor: Extractor, clips: Sequence[Speech], top: int | None = None
+    stored: Stored,
+    extractor: Extractor,
+    clips: Sequence[Speech],
+    top: int | None = None,
+    examine: bool = False,
 ) -> Heard:
     """With `top`, only so many of each clip's scores need be exact, and others may be -inf.
 
@@ -31,6 +39,7 @@ def hear(
     """
     scores = torch.empty(len(clips), len(stored.speakers), dtype=torch.float32)
     telephone = torch.zeros_like(scores, dtype=torch.bool)
+    mixed = torch.zeros(len(clips), dtype=torch.bool)
     if stored.telephone:
         narrow = torch.tensor([clip.narrowband for clip in clips], dtype=torch.bool)
         telephone = narrow.unsqueeze(1) | (stored.model.roster().frames == 0)
@@ -38,9 +47,27 @@ def hear(
         if rows := wanted.any(1).nonzero().flatten().tolist():
             own = on_the_line(extractor, band) if band is stored.telephone else extractor
             frames = own.frames([clips[row] for row in rows])
-            found = band.model.shortlist(frames, top) if top else band.model(frames)
+            if examine and band.model.independent:
+                found, unity = band.model.examine(frames)
+                mixed[rows] |= unity < _PLAINLY * (band.calibrator.built_in().unlike or -torch.inf)
+            else:
+                found = band.model.shortlist(frames, top) if top else band.model(frames)
             scores[rows] = found.cpu().where(wanted[rows], scores[rows])
-    return Heard(scores, torch.tensor([len(c.blocks) / 100 for c in clips]).float(), telephone)
+    return Heard(
+        scores, torch.tensor([len(c.blocks) / 100 for c in clips]).float(), telephone, mixed
+    )
+
+
+def hear_all(
+    stored: Stored, extractor: Extractor, sources: Sequence[Source]
+) -> tuple[Heard, list[str]]:
+    """The scores, and the clips' digests. An `AudioError` names every unusable clip."""
+    require(bool(stored.speakers), "nobody is enrolled; enrol a speaker first")
+    parts, digests = [hear(stored, extractor, [])], []
+    for clips in extractor.usable(sources):
+        parts.append(hear(stored, extractor, clips))
+        digests += [clip.digest for clip in clips]
+    return Heard(*map(torch.cat, zip(*parts, strict=True))), digests
 
 
 def thresholds(

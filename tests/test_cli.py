@@ -44,7 +44,15 @@ def test_json_has_an_object_for_each_input_and_nothing_else(trained, voices):
     first, bad, last = objects(result)
     assert result.exit_code == 2
     assert [each["path"] for each in (first, bad, last)] == files
-    assert list(first) == ["path", "speaker", "score", "threshold", "probability", "candidates"]
+    assert list(first) == [
+        "path",
+        "speaker",
+        "score",
+        "threshold",
+        "probability",
+        "several_voices",
+        "candidates",
+    ]
     assert list(bad) == ["path", "error"]
     assert last["candidates"][0] == {"speaker": "synthetic-002", "score": last["score"]}
     assert "closed set" in result.stderr

@@ -151,7 +151,7 @@ def test_validation_never_uses_a_model_that_heard_its_speech(four):
     (trainer := own()).fit(module, data)
     during = module.progress.validation_accuracy
     assert trainer.validate(module, data, verbose=False) == [{"validation/accuracy": during}]
-    frames, labels = next(iter(data.val_dataloader()))
+    frames, labels, _ = next(iter(data.val_dataloader()))
     assert during < 0.5 < (module(frames).argmax(1) == labels).float().mean()
     own().fit(unvalidated := SpeakerModule("vq", validate=False), data)
     with pytest.raises(SpkidError, match="validate=True"):

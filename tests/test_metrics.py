@@ -18,7 +18,9 @@ def evaluate(scores, labels, strangers=None, threshold=None, rate=0.05):
     model = SimpleNamespace(normalised=lambda scores: scores, normalisation="none")
 
     def clips(scores, speakers):
-        return trials.Scored(trials.Heard(scores, None, None), speakers, speakers, speakers, [])
+        return trials.Scored(
+            trials.Heard(scores, None, None, None), speakers, speakers, speakers, []
+        )
 
     unknown = None if strangers is None else clips(strangers, [""] * len(strangers))
     names = list(range(scores.shape[1]))

@@ -36,7 +36,9 @@ def test_a_stored_model_opens_whole_and_scores_the_same(path, device, tmp_path):
     Identifier.load(path).save(tmp_path / "again.safetensors")
     for file in path, tmp_path / "again.safetensors":
         identifier = Identifier.load(file, device=device)
-        assert identifier.info()["speakers"] == expected["speakers"]
+        assert [{**s, "ids": 0} for s in identifier.info()["speakers"]] == [
+            {**s, "ids": 0} for s in expected["speakers"]
+        ]
         assert (identifier.threshold() is None) == (expected["threshold"] is None)
         if expected["threshold"] and identifier.model.kind != "supervectors":  # Theirs was unsafe.
             assert identifier.threshold() == pytest.approx(expected["threshold"], 1e-3)

@@ -203,7 +203,11 @@ def test_threshold_keeps_most_strangers_out(background, speakers):
 def test_threshold_follows_a_room_that_the_enrolled_share(background):
     model = enrolled(background, *voices(100, 30, room=0.4))
     best = model(voices(200, 200, clips=1, room=0.4)[0]).amax(1)
-    assert threshold_of(background, 30) < best.median() < threshold_of(model, 30)
+    assert (
+        threshold_of(enrolled(background, *voices(100, 30)), 30)
+        < best.median()
+        < threshold_of(model, 30)
+    )
 
 
 def test_threshold_rises_with_caution_and_with_speakers(trained):

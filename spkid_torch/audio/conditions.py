@@ -114,7 +114,7 @@ def _call(x: Tensor, rate: int, order: int) -> Tensor:
 @lru_cache(64)
 def _passband(seconds: int, order: int, device: torch.device) -> Tensor:
     hertz = torch.arange(4000 * seconds, dtype=torch.float32, device=device) / seconds
-    return (_high_pass(hertz, 300, order) * (1 + (hertz / 3400) ** 32).rsqrt()).cfloat()
+    return (_high_pass(hertz, 300, order) * (1 + (hertz / 3400) ** 32).rsqrt()).to(torch.complex64)
 
 
 def _at_peak(x: Tensor, like: Tensor) -> Tensor:

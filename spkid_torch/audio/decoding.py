@@ -61,6 +61,15 @@ def is_audio(path: Path) -> bool:
         return isinstance(error, DamagedError)
 
 
+def channels_of(source: Source) -> int:
+    """1 for a source that cannot be opened, since reading it will say why."""
+    try:
+        with _open(source) as stream:
+            return min(stream.channels, MAX_CHANNELS)
+    except UnusableError:
+        return 1
+
+
 def read_audio(
     source: Source, sample_rate: int, channel: int | None = None, lowest: int | None = None
 ) -> Audio:
@@ -224,4 +233,10 @@ def _resample(pieces: Iterable[np.ndarray], rate: int, wanted: int) -> Iterator[
 
 def _join(pieces: Iterable[np.ndarray]) -> np.ndarray:
     whole = list(pieces)
-    return whole[0] if len(whole) == 1 else np.concatenate(whole)
+    if len(whole) == 1:
+        return whole[0]
+    samples = np.empty(end := sum(map(len, whole)), np.float32)
+    while whole:  # Each is freed as it is copied, so hours of audio are never held twice.
+        piece = whole.pop()
+        samples[end - len(piece) : end], end = piece, end - len(piece)
+    return samples

@@ -84,6 +84,23 @@ class Extractor:
                     outcomes[n] = clip.only(vad.near_speech(chances, margin))
         return outcomes
 
+    def usable(self, sources: Sequence[Source]) -> Iterator[list[Speech]]:
+        """Batches of speech, or in the end an `AudioError` that names every unusable clip."""
+        problems: list[str] = []
+        for outcomes in self.batches(sources):
+            problems += [str(each) for each in outcomes if isinstance(each, AudioError)]
+            if not problems:
+                yield [each for each in outcomes if isinstance(each, Speech)]
+        if problems:
+            raise AudioError(*problems)
+
+    def whole(self, source: Source) -> Speech:
+        """One recording, with its pauses."""
+        if isinstance(speech := self.read(source, longest_pause=1e6), AudioError):
+            raise speech
+        require(speech.samples.ndim == 1, "this needs audio, not frames")
+        return speech
+
     def each(self, sources: Sequence[Source]) -> Iterator[tuple[Speech, Tensor] | AudioError]:
         """Each source's speech and frames."""
         for outcomes in self.batches(sources):

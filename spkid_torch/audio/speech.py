@@ -16,6 +16,8 @@ from spkid_torch.errors import AudioError
 
 PEAK = 0.5
 
+_BLOCKS_AT_ONCE = 1 << 14
+
 
 @dataclass(frozen=True)
 class Speech:
@@ -34,10 +36,10 @@ class Speech:
     narrowband: bool
     digest: str
 
-    def only(self, kept: np.ndarray) -> "Speech":
+    def only(self, kept: np.ndarray | slice) -> "Speech":
         """These of its blocks, at the same peak."""
         blocks = self.samples.reshape(len(self.blocks), -1)[kept]
-        blocks *= PEAK / max(_peak(blocks), 1e-9)
+        blocks = blocks * (PEAK / max(_peak(blocks), 1e-9))
         return replace(self, samples=blocks.ravel(), blocks=self.blocks[kept])
 
 
@@ -114,7 +116,10 @@ def _speech_in(
         kept = kept[silence.outside_long_pauses(power[kept], longest)]
 
     if len(kept) < count:
-        blocks = blocks[kept]
+        for at in range(0, len(kept), _BLOCKS_AT_ONCE):
+            rows = kept[at : at + _BLOCKS_AT_ONCE]
+            blocks[at : at + len(rows)] = blocks[rows]
+        blocks = blocks[: len(kept)]
     blocks -= means[kept].mean()
     blocks *= PEAK / _peak(blocks)
     narrow = audio.source_rate < min(sample_rate, 12000) or is_narrowband(blocks, not telephone)

@@ -25,7 +25,7 @@ State = tuple[Tensor, Tensor]
 SPEECH = 0.35
 """The probability from which a block counts as speech."""
 
-_SURE, _FEWEST_BLOCKS = 0.6, 9
+SURE, _FEWEST_BLOCKS = 0.6, 9
 _CHUNKS_AT_ONCE = 2048
 
 
@@ -103,6 +103,15 @@ def probabilities(clips: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [found[at][:count] for at, count in enumerate(counts)]
 
 
+@no_autocast()
+@torch.no_grad()
+def following(samples: np.ndarray, state: State | None) -> tuple[np.ndarray, State]:
+    """For live audio: whole chunks after their context, and the state that the last call gave."""
+    network, chunks = silero(), torch.from_numpy(samples).unfold(0, CONTEXT + CHUNK, CHUNK)
+    chances, state = network(network.encoded(chunks).unsqueeze(1), state)
+    return chances[:, 0].numpy(), state
+
+
 def by_block(clips: Sequence[Speech], sample_rate: int) -> list[np.ndarray]:
     """The probability of speech in each 10 ms block of each clip."""
     samples = [clip.samples for clip in clips]
@@ -116,12 +125,12 @@ def by_block(clips: Sequence[Speech], sample_rate: int) -> list[np.ndarray]:
 
 def has_speech(chances: np.ndarray) -> bool:
     """From the blocks' probabilities. It errs toward yes, since the threshold judges next."""
-    return int((chances > _SURE).sum()) >= _FEWEST_BLOCKS
+    return int((chances > SURE).sum()) >= _FEWEST_BLOCKS
 
 
-def near_speech(chances: np.ndarray, margin: float) -> np.ndarray:
+def near_speech(chances: np.ndarray, margin: float, least: float = SPEECH) -> np.ndarray:
     """Which blocks are speech, or within `margin` seconds of it."""
     reach = round(100 * margin)
-    running = np.pad((chances > SPEECH).cumsum(), reach, "edge")
+    running = np.pad((chances > least).cumsum(), reach, "edge")
     running[:reach] = 0
     return running[2 * reach :] > np.append(0, running)[: len(chances)]

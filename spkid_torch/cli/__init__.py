@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from spkid_torch.cli import doctor, manage, measure, recognise
-from spkid_torch.cli.common import FAILED, complain
+from spkid_torch.cli import doctor, enrol, manage, measure, meetings, recognise
+from spkid_torch.cli.common import FAILED, complain, print_json
 from spkid_torch.errors import SpkidError, explained
 
 
@@ -15,10 +15,16 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # For paths that are not UTF-8.
+        as_json = "--json" in ctx.args
         try:
             with explained():
                 return super().invoke(ctx)
-        except SpkidError as error:
+        except (SpkidError, click.UsageError) as error:
+            ours = isinstance(error, SpkidError)
+            if as_json:
+                print_json({"error": str(error) if ours else error.format_message()})  # type: ignore[union-attr]
+            if not isinstance(error, SpkidError):
+                raise
             complain(*error.lines)
             ctx.exit(FAILED)
 
@@ -32,11 +38,17 @@ def main() -> None:
 for _command in (
     recognise.identify,
     recognise.verify,
-    manage.enroll,
+    meetings.diarize,
+    meetings.listen,
+    enrol.enroll,
+    manage.rename,
+    manage.merge,
+    manage.export,
+    manage.embed,
     manage.remove,
-    manage.calibrate,
-    manage.info,
-    manage.download,
+    enrol.calibrate,
+    enrol.info,
+    enrol.download,
     measure.evaluate,
     measure.report,
     doctor.doctor,

@@ -13,7 +13,7 @@ import click
 if TYPE_CHECKING:
     from spkid_torch.identifier import Identifier
 
-_BYTES_FOR_NUMBA = 16 << 20  # With less audio, torch has finished before Numba has loaded.
+_BYTES_FOR_NUMBA = 8 << 20  # With less audio, torch has finished before Numba has loaded.
 
 REJECTED, FAILED = 1, 2
 """Exit statuses."""
@@ -22,6 +22,10 @@ model = click.argument("model")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, an object a line.")
 device = click.option("--device", help="cpu or cuda. [default: cuda where it is present]")
 channel = click.option("--channel", type=int, help="Use one channel, from 0. [default: mix them]")
+optional_model = click.option(
+    "--model", metavar="FILE", help="[default: a new one, with nobody enrolled]"
+)
+per_channel = click.option("--per-channel", is_flag=True, help="Treat each channel by itself.")
 false_accept = click.option(
     "--false-accept",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
@@ -30,7 +34,9 @@ false_accept = click.option(
 )
 
 
-def backend_for(identifier: "Identifier", audio: Sequence[str]) -> AbstractContextManager[None]:
+def backend_for(
+    identifier: "Identifier", audio: Sequence[str], most: int = _BYTES_FOR_NUMBA
+) -> AbstractContextManager[None]:
     """A command knows all its work, so a short one need not load Numba for any of it."""
     from spkid_torch import kernels
 
@@ -42,9 +48,41 @@ def backend_for(identifier: "Identifier", audio: Sequence[str]) -> AbstractConte
         for file in chain([given], inside):
             with suppress(OSError):  # Reading it will say what is wrong.
                 size += file.stat().st_size
-            if size > _BYTES_FOR_NUMBA:
+            if size > most:
                 return nullcontext()
     return kernels.use("torch") if identifier.device.type == "cpu" else nullcontext()
+
+
+def loaded_or_new(model: str | None, device: str | None, channel: int | None) -> "Identifier":
+    from spkid_torch.identifier import Identifier
+
+    return (
+        Identifier.load(model, device, channel)
+        if model
+        else Identifier.create(None, device, channel)
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def place(path: str, channel: int | None) -> str:
+    return click.format_filename(path) + ("" if channel is None else f" (channel {channel})")
+
+
+def changed(
+    what: str, model: str, identifier: "Identifier", notes: Sequence[str], as_json: bool
+) -> None:
+    complain(*notes, kind="Note")
+    if as_json:
+        print_json({"path": model, "speakers": identifier.speakers, "notes": notes})
+    else:
+        click.echo(f"{what} {model} has {counted(len(identifier.speakers), 'speaker')}.")
+
+
+def wrote(path: Path, as_json: bool) -> None:
+    click.echo(json.dumps({"path": str(path)}) if as_json else click.format_filename(path))
 
 
 def complain(*messages: object, kind: str = "Error") -> None:

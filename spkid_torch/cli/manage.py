@@ -1,161 +1,108 @@
-"""`enroll`, `remove`, `calibrate` and `info`."""
+"""`remove`, `rename`, `merge`, `export` and `embed`."""
 
-from dataclasses import replace
-from functools import cache
+import io
 from pathlib import Path
-from typing import Any
 
 import click
 
 import spkid_torch
-from spkid_torch.cli import common
-from spkid_torch.errors import abridged, require
-from spkid_torch.report.runs import SYNTHETIC
+from spkid_torch.cli import common, labels
+from spkid_torch.errors import require
+from spkid_torch.files import atomic
 
 
 @click.command()
 @common.model
-@click.argument("audio", nargs=-1, required=True)
-@click.option("--name", help="Whose the recordings are.")
-@click.option(
-    "--model",
-    "kind",
-    type=click.Choice(["campplus", "supervector"]),
-    help="What a new MODEL is. [default: campplus, where its weights can be had]",
-)
-@click.option("--encoder", metavar="FILE", help="Build a new MODEL on this ONNX encoder.")
-@click.option("--background", metavar="FILE", help="Build a new MODEL on this supervector model.")
-@common.false_accept
-@common.channel
-@common.device
-def enroll(
-    model: str,
-    audio: tuple[str, ...],
-    name: str | None,
-    kind: str | None,
-    encoder: str | None,
-    background: str | None,
-    false_accept: float | None,
-    channel: int | None,
-    device: str | None,
-) -> None:
-    """Add speakers to MODEL, creating it if need be.
-
-    AUDIO is a folder with a folder a speaker, or a manifest, whose training rows are taken.
-    With --name, it is that speaker's files and folders.
-    """
-    from spkid_torch.background import new, same_encoder
-    from spkid_torch.corpora.folder import AUDIO_SUFFIX
-
-    require(
-        not AUDIO_SUFFIX.fullmatch(Path(model).suffix),
-        f"{model}: is named as a recording; give the model file first, such as team.safetensors",
-    )
-    empty = cache(lambda: new(kind, background, encoder))
-    with (
-        spkid_torch.Identifier.editing(model, empty, device, channel) as identifier,
-        common.backend_for(identifier, audio),
-    ):
-        require(
-            not (kind or background or encoder) or same_encoder(identifier.stored, empty()),
-            f"{model}: exists, on another background or encoder; enrol into a new file",
-        )
-        if name is None:
-            outcomes = [identifier.enroll(Path(each)) for each in audio]
-        else:
-            outcomes = [identifier.enroll(name, audio)]
-        if false_accept:
-            identifier.threshold(false_accept)  # Refuses a rate that it cannot give.
-            identifier.stored = replace(identifier.stored, false_accept=false_accept)
-    for outcome in outcomes:
-        common.complain(*outcome.warnings, kind="Warning")
-        if outcome.added:
-            clips = _counted(outcome.added.total(), "clip")
-            click.echo(f"Enrolled {clips} of {abridged([*outcome.added])}.")
-        if outcome.repeated:
-            click.echo(f"Passed over {_counted(len(outcome.repeated), 'clip')} already enrolled.")
-    click.echo(f"{model} has {_counted(len(identifier.speakers), 'speaker')}.")
-
-
-@click.command()
-@common.model
-@click.argument("names", nargs=-1, required=True)
-def remove(model: str, names: tuple[str, ...]) -> None:
-    """Take speakers, and all their own statistics, out of MODEL."""
+@click.argument("names", nargs=-1)
+@click.option("--clip", "clips", multiple=True, help="A recording, or its id from info --json.")
+@common.as_json
+def remove(model: str, names: tuple[str, ...], clips: tuple[str, ...], as_json: bool) -> None:
+    """Take speakers, and all their own statistics, out of MODEL. Or take out single clips."""
+    if bool(names) == bool(clips):
+        raise click.UsageError("give either names or --clip")
     with spkid_torch.Identifier.editing(model, device="cpu") as identifier:
         notes = [note for name in names for note in identifier.remove(name)]
-    common.complain(*notes, kind="Note")
-    click.echo(
-        f"Removed {', '.join(names)}. {model} has {_counted(len(identifier.speakers), 'speaker')}."
-    )
+        notes += [note for clip in clips for note in identifier.remove_clip(clip)]
+    common.changed(f"Removed {', '.join(names or clips)}.", model, identifier, notes, as_json)
 
 
 @click.command()
 @common.model
-@click.option("--strangers", metavar="DIR", help="Recordings of people who are not enrolled.")
-@click.option("--reset", is_flag=True, help="Undo the calibration.")
-@common.false_accept
+@click.argument("old")
+@click.argument("new")
+@common.as_json
+def rename(model: str, old: str, new: str, as_json: bool) -> None:
+    """Give a speaker another name."""
+    with spkid_torch.Identifier.editing(model, device="cpu") as identifier:
+        identifier.rename(old, new)
+    common.changed(f"{old} is now {new}.", model, identifier, [], as_json)
+
+
+@click.command()
+@common.model
+@click.argument("what", nargs=-1, required=True, metavar="NAME OTHER_NAME | OTHER_MODEL")
+@common.as_json
+def merge(model: str, what: tuple[str, ...], as_json: bool) -> None:
+    """Make two speakers one under the first name, or add another file's speakers to MODEL."""
+    if len(what) > 2:
+        raise click.UsageError("give two names, or one model file")
+    with spkid_torch.Identifier.editing(model, device="cpu") as identifier:
+        notes = identifier.merge(*what)
+    common.changed(f"Merged {' and '.join(what)}.", model, identifier, notes, as_json)
+
+
+@click.command()
+@common.model
+@click.argument("out", type=click.Path(dir_okay=False, path_type=Path))
+@common.as_json
+def export(model: str, out: Path, as_json: bool) -> None:
+    """Write one ONNX graph from a waveform to the speakers' scores."""
+    require(out.suffix.lower() == ".onnx", f"{out}: must end .onnx")
+    spkid_torch.Identifier.load(model, "cpu").export(out)
+    common.wrote(out, as_json)
+
+
+@click.command()
+@click.argument("audio", nargs=-1, required=True)
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="FILE.npz, or FILE.ark for Kaldi.",
+)
+@common.optional_model
+@common.as_json
 @common.channel
 @common.device
-def calibrate(
-    model: str,
-    strangers: str | None,
-    reset: bool,
-    false_accept: float | None,
+def embed(
+    audio: tuple[str, ...],
+    out: Path,
+    model: str | None,
+    as_json: bool,
     channel: int | None,
     device: str | None,
 ) -> None:
-    """Fit MODEL's threshold to your own strangers."""
-    if reset == bool(strangers):
-        raise click.UsageError("give either --strangers DIR or --reset")
-    with (
-        spkid_torch.Identifier.editing(model, device=device, channel=channel) as identifier,
-        common.backend_for(identifier, [strangers] if strangers else []),
-    ):
-        warnings = identifier.calibrate(strangers, false_accept=false_accept)
-    common.complain(*warnings, kind="Warning")
-    click.echo(f"Threshold: {_threshold(identifier.info())}")
+    """Write a unit vector for each file, or for each recording in a folder."""
+    import numpy as np
 
+    from spkid_torch.audio.decoding import name_of
+    from spkid_torch.corpora.sources import as_sources
 
-@click.command()
-def download() -> None:
-    """Fetch the CAM++ weights now, into SPKID_WEIGHTS or the cache."""
-    from spkid_torch import weights
-
-    click.echo(weights.path())
-
-
-@click.command()
-@common.model
-@common.as_json
-def info(model: str, as_json: bool) -> None:
-    """Show what MODEL holds."""
-    facts = spkid_torch.Identifier.load(model, "cpu").info()
-    if as_json:
-        common.print_json(facts)
-        return
-    recipe, features = facts["recipe"], facts["features"]
-    size = f", S={recipe['size']}" if "size" in recipe else ""
-    click.echo(f"model      {recipe['name']}{size}, format {facts['format_version']}")
-    click.echo(f"features   D={features['dim']} at {features['sample_rate']} Hz")
-    if facts["speakers"]:
-        click.echo(f"threshold  {_threshold(facts)}")
-    if facts["synthetic"]:
-        click.echo(f"speech     {SYNTHETIC}")
-    click.echo(f"speakers   {len(facts['speakers'])}\n")
-    common.print_table(
-        ["name", "clips", "seconds"], [[*each.values()] for each in facts["speakers"]]
-    )
-    if facts["others"]:
-        click.echo(f"\nIn the background, but not enrolled: {', '.join(facts['others'])}")
-
-
-def _threshold(facts: dict[str, Any]) -> str:
-    if facts["threshold"] is None:
-        return "none, so it picks among a closed set"
-    origin = "calibrated" if facts["calibrated"] else "built in"
-    return f"{facts['threshold']:.2f} ({origin}), for {100 * facts['false_accept']:g}% of strangers"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    require(out.suffix in (".npz", ".ark"), f"--out {out}: must end .npz or .ark")
+    identifier, sources = common.loaded_or_new(model, device, channel), as_sources(audio)
+    with common.backend_for(identifier, audio):
+        vectors = identifier.embed(sources).cpu().numpy().astype("<f4")
+    paths, content = list(map(name_of, sources)), io.BytesIO()
+    if out.suffix == ".npz":
+        np.savez(content, paths=paths, embeddings=vectors)
+    else:
+        keys, header = (
+            labels.rttm_files(paths),
+            b" \0BFV \4" + vectors.shape[1].to_bytes(4, "little"),
+        )
+        content.writelines(
+            keys[p].encode() + header + v.tobytes() for p, v in zip(paths, vectors, strict=True)
+        )
+    with atomic(out) as file:
+        file.write(content.getbuffer())
+    common.wrote(out, as_json)

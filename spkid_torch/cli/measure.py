@@ -96,7 +96,8 @@ def evaluate(
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--out", type=_folder, help="Where report.csv and report.html go. [default: FOLDER]")
-def report(folder: Path, out: Path | None) -> None:
+@common.as_json
+def report(folder: Path, out: Path | None, as_json: bool) -> None:
     """Compare the runs of a sweep: a table here, and a CSV file and an HTML page."""
     from spkid_torch.report.page import write_page
     from spkid_torch.report.sweep import Sweep
@@ -106,6 +107,10 @@ def report(folder: Path, out: Path | None) -> None:
     table = sweep.table()
     write_csv(out / "report.csv", table.header, table.rows)
     write_page(sweep, folder.resolve().name, unfinished, out / "report.html")
+    if as_json:
+        for row in table.rows:
+            common.print_json(dict(zip(table.header, row, strict=True)))
+        return
     common.print_table(table.header[:-2], [row[:-2] for row in table.rows])
     if len(sweep.methods) > 1:
         means = [sweep.means()] if len(runs) > len(sweep.methods) else []

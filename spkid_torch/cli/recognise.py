@@ -7,12 +7,13 @@ import click
 
 import spkid_torch
 from spkid_torch.cli import common, labels
+from spkid_torch.cli.meetings import print_turns
 from spkid_torch.errors import AudioError
 from spkid_torch.report.runs import SYNTHETIC
 
 if TYPE_CHECKING:
-    from spkid_torch.identifier import Identifier, Match
-    from spkid_torch.timeline import Turn
+    from spkid_torch.decisions import Match
+    from spkid_torch.identifier import Identifier
 
 _FILES_AT_ONCE = 512  # So that answers appear while a long list is still being read.
 
@@ -25,6 +26,7 @@ _FILES_AT_ONCE = 512  # So that answers appear while a long list is still being 
 @click.option("--timeline", is_flag=True, help="Tell who speaks when.")
 @click.option("--rttm", is_flag=True, help="Print the timeline as RTTM.")
 @click.option("--exhaustive", is_flag=True, help="Score every speaker in full, without pruning.")
+@common.per_channel
 @common.false_accept
 @common.channel
 @common.device
@@ -38,6 +40,7 @@ def identify(
     timeline: bool,
     rttm: bool,
     exhaustive: bool,
+    per_channel: bool,
     false_accept: float | None,
     channel: int | None,
     device: str | None,
@@ -58,22 +61,28 @@ def identify(
     if timeline or rttm:
         paths = list(map(name_of, sources))
         ids = labels.rttm_files(paths)
-        if rttm:
-            names = labels.rttm_names(identifier.speakers)
         for source, path in zip(sources, paths, strict=True):
             try:
-                turns = identifier.timeline([source], false_accept=false_accept)
-                _print_turns(path, turns, names, as_json, ids[path] if rttm else None)
+                turns = identifier.timeline(
+                    [source], per_channel=per_channel, false_accept=false_accept
+                )
+                print_turns(
+                    path, turns, "json" * as_json + "rttm" * rttm, ids[path], identifier.speakers
+                )
             except AudioError as error:
                 failed = _print_error(path, str(error), as_json)
     else:
         for at in range(0, len(sources), _FILES_AT_ONCE):
             batch = sources[at : at + _FILES_AT_ONCE]
             for match in identifier.identify(
-                batch, top=top, false_accept=false_accept, prune=not exhaustive
+                batch,
+                top=top,
+                false_accept=false_accept,
+                prune=not exhaustive,
+                per_channel=per_channel,
             ):
                 if match.error:
-                    failed = _print_error(match.path, match.error, as_json)
+                    failed = _print_error(match.path, match.error, as_json, match.channel)
                 else:
                     _print_match(match, names, as_json)
     context.exit(common.FAILED if failed else 0)
@@ -129,11 +138,13 @@ def _print_caveats(identifier: "Identifier", false_accept: float | None) -> None
         common.complain(f"this model was trained on {SYNTHETIC}", kind="Note")
 
 
-def _print_error(path: str, error: str, as_json: bool) -> bool:
+def _print_error(path: str, error: str, as_json: bool, channel: int | None = None) -> bool:
     if as_json:
-        common.print_json({"path": path, "error": error})
+        common.print_json(
+            {"path": path, "error": error} | ({} if channel is None else {"channel": channel})
+        )
     else:
-        common.complain(error)
+        common.complain(error if channel is None else f"channel {channel} of {error}")
     return True
 
 
@@ -142,22 +153,13 @@ def _print_match(match: "Match", names: labels.Names, as_json: bool) -> None:
         candidates = [each._asdict() for each in match.candidates]
         fields: dict[str, Any] = {"path": match.path, "speaker": match.speaker}
         judged = {"threshold": match.threshold, "probability": match.probability}
+        fields |= {} if match.channel is None else {"channel": match.channel}
+        judged |= {"several_voices": match.several_voices}
         common.print_json({**fields, "score": match.score, **judged, "candidates": candidates})
     else:
         ranking = ", ".join(f"{names[name]} {score:.2f}" for name, score in match.candidates)
-        click.echo(f"{click.format_filename(match.path)}: {names[match.speaker]}  ({ranking})")
-
-
-def _print_turns(
-    path: str, turns: list["Turn"], names: labels.Names, as_json: bool, rttm_id: str | None
-) -> None:
-    if as_json:
-        common.print_json({"path": path, "turns": [asdict(turn) for turn in turns]})
-        return
-    for turn in turns:
-        name = names[turn.speaker]
-        if rttm_id:
-            times = f"{turn.start:.2f} {turn.end - turn.start:.2f}"
-            click.echo(f"SPEAKER {rttm_id} 1 {times} <NA> <NA> {name} <NA> <NA>")
-        else:
-            click.echo(f"{click.format_filename(path)}: {turn.start:8.2f} {turn.end:8.2f}  {name}")
+        place, flag = (
+            common.place(match.path, match.channel),
+            "  [several voices]" * match.several_voices,
+        )
+        click.echo(f"{place}: {names[match.speaker]}  ({ranking}){flag}")

@@ -122,7 +122,7 @@ class _Product(NamedTuple):
         )
 
     def __call__(self, x: Tensor) -> Tensor:
-        return torch.addmm(self.bias, x[:, : len(self.low)].clamp(self.low, self.high), self.weight)
+        return torch.addmm(self.bias, x.maximum(self.low).minimum(self.high), self.weight)
 
 
 class _Layout(NamedTuple):
@@ -130,8 +130,8 @@ class _Layout(NamedTuple):
 
     frames: Tensor
     """`(2 steps,)`, bool: which frames are a clip's."""
-    gaps: Tensor
-    """The steps that are no clip's."""
+    steps: Tensor
+    """`(steps, 1)`: 1 for a clip's step, and else 0."""
     segments: Tensor
     """`(steps,)`: each step's segment."""
     contexts: Tensor
@@ -143,7 +143,7 @@ class _Layout(NamedTuple):
 class CAMPlusPlus(Encoder, name="campplus"):
     """Takes Kaldi's 80 log filter banks, and subtracts each clip's mean."""
 
-    longest = 600
+    longest = 450
 
     def __init__(self, weights: Folded | None = None) -> None:
         """By default with 3D-Speaker's weights, which are downloaded if need be."""
@@ -183,6 +183,19 @@ class CAMPlusPlus(Encoder, name="campplus"):
         x[places] = frames.values.to(kind)
         x = self.body(self._tiled_head(w, x, layout.frames), w, products, layout).float()
         return torch.stack([layout.means @ x, layout.means @ x.square()], 1)
+
+    def plain(self, frames: Tensor) -> Tensor:
+        w, products = self.typed(torch.float32)
+        x = self.head(w, frames - frames.mean(0), torch.ones_like(frames[:, 0]))
+        ones = torch.ones_like(x[::2, 0])
+        segments = (ones.cumsum(0).long() - 1) // _SEGMENT
+        members = (segments == segments[::_SEGMENT, None]).float()
+        means = ones[None] / ones.sum()
+        layout = _Layout(
+            ones, ones[:, None], segments, members / members.sum(1, True) + means, means
+        )
+        x = self.body(x, w, products, layout)
+        return self.pooled(torch.stack([means @ x, means @ x.square()], 1), ones.sum(0, True))
 
     def typed(self, kind: torch.dtype) -> tuple[dict[str, Tensor], list[_Product]]:
         """The weights as `head` and `body` take them."""
@@ -263,34 +276,29 @@ class CAMPlusPlus(Encoder, name="campplus"):
             first = block % 2 == 0
             inner = conv(relu(conv(x, "head", 2 * block, 1 + first)), "head", 2 * block + 1)
             x = relu(inner.add_(conv(x, "skip", block // 2, 2) if first else x))
-        return relu(conv(x, "head", 8, 2)).permute(0, 2, 3, 1).reshape(len(real), -1)
+        return relu(conv(x, "head", 8, 2)).permute(0, 2, 3, 1).reshape(-1, 320)
 
     @staticmethod
     def body(x: Tensor, w: dict[str, Tensor], products: list[_Product], layout: _Layout) -> Tensor:
         """The densely connected TDNN with context-aware masks: to `(steps, 512)`."""
-        windows = pad(x, (0, 0, 2, 2)).flatten().unfold(0, 5 * 320, 2 * 320)
-        x, layer = torch.addmm(w["tdnn_bias"][0], windows.contiguous(), w["tdnn"]).relu_(), 0
+        padded = pad(x, (0, 0, 2, 2))
+        windows = torch.cat([padded[tap : tap - 4 or None : 2] for tap in range(5)], 1)
+        x, layer = torch.addmm(w["tdnn_bias"][0], windows, w["tdnn"]).relu_(), 0
         remaining = iter(products)
         for count, reach in _BLOCKS:
-            width = x.shape[1]
-            grown = x.new_empty(len(x), width + count * _GROWTH + 32)
-            grown[:, :width] = x
-            for at in range(width, width + count * _GROWTH, _GROWTH):
-                h = next(remaining)(grown).relu_().index_fill_(0, layout.gaps, 0)
+            for _ in range(count):
+                h = next(remaining)(x).relu_().mul_(layout.steps)
                 context = torch.addmm(
                     w["gate1_bias"][layer], layout.contexts @ h, w["gate1"][layer]
                 )
                 gate = torch.addmm(w["gate2_bias"][layer], context.relu_(), w["gate2"][layer])
-                before, y, after = (h @ w["local"][layer]).split(_GROWTH, 1)
-                y[reach:] += before[:-reach]
-                y[:-reach] += after[reach:]
-                torch.mul(
-                    y,
-                    gate.sigmoid_().index_select(0, layout.segments),
-                    out=grown[:, at : at + _GROWTH],
+                before, y, after = pad(h @ w["local"][layer], (0, 0, reach, reach)).split(
+                    _GROWTH, 1
                 )
+                y = before[: -2 * reach] + y[reach:-reach] + after[2 * reach :]
+                x = torch.cat([x, y * gate.sigmoid_().index_select(0, layout.segments)], 1)
                 layer += 1
-            x = next(remaining)(grown)
+            x = next(remaining)(x)
         return x.relu_()
 
     def pooled(self, moments: Tensor, steps: Tensor) -> Tensor:
@@ -337,6 +345,9 @@ def _laid_out(
             contexts[segment], segments[own] = row, segment
             contexts[segment, own] += 1 / (own.stop - own.start)
             segment += 1
-    gaps = np.flatnonzero(~frames[::2])
-    layout = _Layout(*(sent(each, device) for each in (frames, gaps, segments, contexts, means)))
-    return sent(places, device), layout._replace(contexts=layout.contexts.to(kind))
+    layout = _Layout(
+        *(sent(each, device) for each in (frames, frames[::2, None], segments, contexts, means))
+    )
+    return sent(places, device), layout._replace(
+        contexts=layout.contexts.to(kind), steps=layout.steps.to(kind)
+    )

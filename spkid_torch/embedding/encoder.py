@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 from spkid_torch.calibration import Calibrator
 from spkid_torch.embedding.model import EmbeddingModel
 from spkid_torch.embedding.scoring import Cosine
+from spkid_torch.errors import SettingError
 from spkid_torch.frames import Frames, sent
 from spkid_torch.models.stage import Report, Stage, Training
 from spkid_torch.parts import Part
@@ -47,6 +48,12 @@ class Encoder(Part):
     def embed(self, statistics: Tensor) -> Tensor:
         """Unit vectors, `(rows, length)`."""
         return normalize(statistics[:, 1:])
+
+    def plain(self, frames: Tensor) -> Tensor:
+        """One clip's embedding `(1, length)`, in operations that ONNX has."""
+        raise SettingError(
+            f"{self.type_name} cannot be exported; CAM++, codebooks and mixtures can"
+        )
 
     def lengths(self, statistics: Tensor) -> Tensor:
         """The number of frames behind each row."""

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 
 def within(
-    model: "EmbeddingModel", statistics: Tensor, labels: Tensor, clips: Tensor, pairs: Tensor
+    model: "EmbeddingModel",
+    statistics: Tensor,
+    labels: Tensor,
+    clips: Tensor,
+    pairs: Tensor | None = None,
 ) -> list[Comparison]:
     """Divide each speaker's clips in the ways most likely to part two voices, and score those.
 
@@ -26,9 +30,10 @@ def within(
     for speaker in labels.unique().tolist():
         own = labels == speaker
         among = scores[own][:, own]
-        pairs[speaker] += pairs.new_tensor(
-            [among.sum() - among.trace(), among.numel() - len(among)]
-        )
+        if pairs is not None:
+            pairs[speaker] += pairs.new_tensor(
+                [among.sum() - among.trace(), among.numel() - len(among)]
+            )
         for part in _divisions(among):
             side = own.masked_scatter(own, part)
             speakers.append(speaker)

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from spkid_torch.calibration import Roster
 from spkid_torch.devices import no_autocast
 from spkid_torch.embedding import likeness
 from spkid_torch.embedding.scoring import Cosine, Vectors
-from spkid_torch.errors import require
+from spkid_torch.errors import SettingError, require
 from spkid_torch.frames import Frames, sent
 from spkid_torch.models.base import Batch, Comparison, Likeness, SpeakerModel
 from spkid_torch.models.labelled import Labelled
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
 BLOCK = 128
 """Embeddings that are worked on at once."""
 
-_MOST_COMPARED = 256  # Enrolled speakers whose scores for each other go into the roster.
+_PIECE = 450  # Frames. A longer clip is searched for a second voice.
+_SMALL = 2048  # Numbers in a clip's statistics.
+_MOST_COMPARED = 64  # Enrolled speakers whose scores for each other go into the roster.
 
 
 class EmbeddingModel(SpeakerModel, name="embeddings"):
@@ -32,6 +35,10 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
     """A row a speaker. It is zeros for one who has no speech in this model."""
     pairs: Tensor
     """`(speakers, 2)`: the sum and the number of the scores of their clips for each other."""
+    clips: Tensor
+    """The statistics of single clips, where those are small enough to keep."""
+    keys: Tensor
+    """`(clips, 2)`: each one's speaker, and the start of its digest."""
 
     def __init__(
         self,
@@ -39,13 +46,17 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
         scorer: Cosine,
         statistics: Tensor | None = None,
         pairs: Tensor | None = None,
+        clips: Tensor | None = None,
+        keys: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.encoder, self.scorer = encoder.eval(), scorer
         if statistics is None:
             statistics = next(encoder.buffers(), Tensor()).new_empty(0, dtype=torch.float32)
         pairs = statistics.new_zeros(len(statistics), 2) if pairs is None else pairs
-        self.register_buffers(statistics=statistics, pairs=pairs)
+        if clips is None or keys is None:
+            clips, keys = statistics.new_empty(0), statistics.new_empty(0, 2, dtype=torch.long)
+        self.register_buffers(statistics=statistics, pairs=pairs, clips=clips, keys=keys)
 
     def train(self, mode: bool = True) -> Self:
         """An encoder with dropout or batch norms must give the same embedding in any loop."""
@@ -77,6 +88,35 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
         clips = (self.vectors(self.encoder.statistics(block)) for block in frames.blocks(BLOCK))
         return torch.cat([self.scorer(each, voices) for each in clips])
 
+    @no_autocast()
+    @torch.no_grad()
+    def examine(self, frames: Frames) -> tuple[Tensor, Tensor]:
+        scores, unity = [], torch.full((len(frames),), torch.inf, dtype=torch.float32)
+        for at, block in enumerate(frames.blocks(BLOCK)):
+            rows, bounds = block.cut(_PIECE)
+            pieces = self.encoder.statistics(Frames.between(block.values, bounds))
+            whole, labels = pieces, torch.from_numpy(rows)
+            if len(pieces) > len(block):
+                if self.encoder.longest == _PIECE:
+                    whole = pieces.new_zeros(len(block), *pieces.shape[1:])
+                    whole.index_add_(0, labels.to(whole.device), pieces)
+                else:
+                    whole = self.encoder.statistics(block)
+                step = 1 + len(pieces) // (8 * BLOCK)
+                for found in likeness.within(self, pieces[::step], labels[::step], labels[::step]):
+                    unity[at * BLOCK + found.speaker].clamp_max_(found.score)
+            scores.append(self.scorer(self.vectors(whole), self.voices()))
+        return torch.cat(scores), unity
+
+    @no_autocast()
+    @torch.no_grad()
+    def embed(self, frames: Frames) -> Tensor:
+        blocks = (self.vectors(self.encoder.statistics(block)) for block in frames.blocks(BLOCK))
+        return normalize(torch.cat([each.values for each in blocks]))
+
+    def plain(self, frames: Tensor) -> Tensor:
+        return normalize(self.encoder.plain(frames)) @ self.voices().values.T
+
     def vectors(self, statistics: Tensor, speakers: Tensor | None = None) -> Vectors:
         """Rows of statistics as the scorer takes them. They may be enrolled `speakers`'."""
         embeddings, lengths = self.encoder.embed(statistics), self.encoder.lengths(statistics)
@@ -90,7 +130,8 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
     @torch.no_grad()
     def _voices(self) -> Vectors:
         numbers = torch.arange(self.speakers, device=self.statistics.device)
-        blocks = list(map(self.vectors, self.statistics.split(BLOCK), numbers.split(BLOCK)))
+        size = BLOCK if self.statistics[:1].numel() > _SMALL else 1 << 14
+        blocks = list(map(self.vectors, self.statistics.split(size), numbers.split(size)))
         return Vectors(*map(torch.cat, zip(*blocks, strict=True)))
 
     def roster(self) -> Roster:
@@ -106,6 +147,7 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
         sample = heard[:: 1 + len(heard) // _MOST_COMPARED]
         scores = self.scorer(voices, voices.rows(sample))
         scores[sample, torch.arange(len(sample))] = torch.nan
+        scores[scores > scores[sample].nanmedian() + self.scorer.twin] = torch.nan
         traits = 10 * voices.channel, 20 * self.encoder.pauses(self.statistics), 20 * voices.centres
         found = (
             frames,
@@ -124,9 +166,10 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
         pairs = torch.cat([self.pairs, self.pairs.new_zeros(new, 2)])
         within: list[Comparison] = []
         known: list[Comparison] = []
-        for frames, labels in batches:
+        kept, keys = [self.clips], [self.keys]
+        for frames, owners, digests in batches:
             rows, bounds = frames.cut(self.encoder.longest or len(frames.values))
-            labels, clips = labels[sent(rows, labels.device)], torch.from_numpy(rows) + first
+            labels, clips = owners[sent(rows, owners.device)], torch.from_numpy(rows) + first
             statistics = self.encoder.statistics(Frames.between(frames.values, bounds))
             totals = self._grown(new, statistics) if totals is None else totals
             totals.index_add_(0, labels, statistics)
@@ -134,8 +177,19 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
             within += [*likeness.within(self, statistics, labels, clips, pairs), *own]
             known += nearest
             first += len(frames)
+            if digests and statistics[0].numel() <= _SMALL:
+                empty = statistics.new_zeros(len(frames), *statistics.shape[1:])
+                kept.append(empty.index_add_(0, sent(rows, empty.device), statistics))
+                keys.append(torch.stack([owners, owners.new_tensor(list(map(_key, digests)))], 1))
         totals = self._grown(new, self.statistics) if totals is None else totals
-        model = self.replace(statistics=totals, pairs=pairs, scorer=self.scorer.owned_by(names))
+        model = type(self)(
+            self.encoder,
+            self.scorer.owned_by(names),
+            totals,
+            pairs,
+            torch.cat(kept),
+            torch.cat(keys),
+        )
         return model, Likeness(
             within, known, likeness.of_new(model, self.speakers) if first else []
         )
@@ -161,15 +215,66 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
         statistics, pairs = (
             torch.cat([x[:speaker], x[speaker + 1 :]]) for x in (self.statistics, self.pairs)
         )
-        return self.replace(statistics=statistics, pairs=pairs, scorer=self.scorer.remove(speaker))
+        kept = self.keys[:, 0] != speaker
+        keys = self.keys[kept]
+        keys[:, 0] -= (keys[:, 0] > speaker).long()
+        scorer = self.scorer.remove(speaker)
+        return type(self)(self.encoder, scorer, statistics, pairs, self.clips[kept], keys)
 
-    def without_in_cohort(self, name: str) -> Self:
-        return self.replace(scorer=self.scorer.without(name))
+    @no_autocast()
+    @torch.no_grad()
+    def remove_clip(self, speaker: int, digest: str, frames: Frames | None) -> Self:
+        found = (self.keys == self.keys.new_tensor([speaker, _key(digest)])).all(1)
+        statistics, own = self.statistics.clone(), self.keys[:, 0] == speaker
+        if found.any():
+            statistics[speaker] -= self.clips[found].sum(0)
+        elif frames:
+            statistics[speaker] -= self.encoder.statistics(frames)[0]
+        elif not own.any() and self.roster().frames[speaker]:
+            raise SettingError(
+                "this model keeps only each speaker's sum; give the recording itself"
+            )
+        if statistics.numel() and self.encoder.lengths(statistics[speaker, None]) < 0.5:
+            statistics[speaker] = 0
+        pairs = self.pairs.index_fill(0, self.keys.new_tensor([speaker]), 0)
+        return self.replace(
+            statistics=statistics, pairs=pairs, clips=self.clips[~found], keys=self.keys[~found]
+        )
+
+    def merge(self, other: Self, moves: Sequence[tuple[int, int]], names: Sequence[str]) -> Self:
+        other = other.replace(
+            **{k: v.to(self.keys.device) for k, v in other.named_buffers(recurse=False)}
+        )
+        theirs, ours = self.keys.new_tensor(moves).view(-1, 2).T
+        new, like = (
+            len(names) - self.speakers,
+            max(self.statistics, other.statistics, key=Tensor.numel),
+        )
+        statistics, pairs = (
+            self._grown(new, like),
+            torch.cat([self.pairs, self.pairs.new_zeros(new, 2)]),
+        )
+        statistics.index_add_(0, ours, other._grown(0, like)[theirs])
+        places = ours.new_full((other.speakers,), -1).index_put_([theirs], ours)
+        keys = torch.stack([places[other.keys[:, 0]], other.keys[:, 1]], 1)
+        return type(self)(
+            self.encoder,
+            self.scorer.owned_by(names),
+            statistics,
+            pairs.index_add_(0, ours, other.pairs[theirs]),
+            torch.cat([self.clips, other.clips[keys[:, 0] >= 0]]),
+            torch.cat([self.keys, keys[keys[:, 0] >= 0]]),
+        )
+
+    def with_cohort_renamed(self, old: str, new: str | None) -> Self:
+        return self.replace(scorer=self.scorer.renamed(old, new))
 
     def emptied(self) -> Self:
-        return self.replace(
-            statistics=self.statistics[:0].clone(), pairs=None, scorer=self.scorer.owned_by([])
-        )
+        return type(self)(self.encoder, self.scorer.owned_by([]), self.statistics[:0].clone())
+
+
+def _key(digest: str) -> int:
+    return int(digest[:15], 16)
 
 
 def likeness_of(scores: Tensor, heard: Tensor) -> tuple[Tensor, Tensor, Tensor]:

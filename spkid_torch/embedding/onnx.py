@@ -14,7 +14,7 @@ from spkid_torch.frames import Frames
 class OnnxEncoder(Encoder, name="onnx"):
     """Holds the graph's bytes, and runs it on the CPU a clip at a time, since it has no masks."""
 
-    longest = 600
+    longest = 450
     graph: Tensor
 
     def __init__(self, graph: Tensor) -> None:

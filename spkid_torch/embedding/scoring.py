@@ -42,6 +42,8 @@ class Cosine(Part, name="cosine"):
     """It has no cohort, so nothing in it depends on who is enrolled."""
 
     normalisation = "none, since they are cosines"
+    twin = 0.55
+    """A pair of speakers so far above the median pair is one voice under two names."""
     names: Sequence[str] = ()
     """Whose each cohort vector is, where that is known."""
 
@@ -61,7 +63,8 @@ class Cosine(Part, name="cosine"):
     def remove(self, speaker: int) -> Self:
         return self
 
-    def without(self, name: str) -> Self:
+    def renamed(self, old: str, new: str | None) -> Self:
+        """None takes that person's vectors out of the cohort."""
         return self
 
 
@@ -82,6 +85,7 @@ class SNorm(Cosine, name="snorm"):
     """Nuisance attribute projection (NAP), the cosine, and symmetric normalisation (S-norm)."""
 
     normalisation = "S-norm against the cohort"
+    twin = 5.0
 
     centre: Tensor
     """`(length,)`: the mean embedding."""
@@ -148,8 +152,10 @@ class SNorm(Cosine, name="snorm"):
         scorer = self._keeping((self.owners != speaker).tolist())
         return scorer.replace(owners=scorer.owners - (scorer.owners > speaker).long())
 
-    def without(self, name: str) -> Self:
-        return self._keeping([each != name for each in self.names])
+    def renamed(self, old: str, new: str | None) -> Self:
+        if new is None:
+            return self._keeping([each != old for each in self.names])
+        return self.replace(names=[new if each == old else each for each in self.names])
 
     def _keeping(self, flags: list[bool]) -> Self:
         kept = self.owners.new_tensor(flags) > 0

@@ -21,6 +21,8 @@ class Heard(NamedTuple):
     """`(clips,)`: how much speech each holds."""
     telephone: Tensor
     """`(clips, speakers)`: which scores are the telephone band's."""
+    mixed: Tensor
+    """`(clips,)`: which plainly hold several voices, where that was looked for."""
 
 
 class Scored(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from spkid_torch.errors import SettingError
 from spkid_torch.frames import Frames
 from spkid_torch.parts import Part
 
@@ -41,6 +42,10 @@ class FrontEnd(Part):
     def forward(self, waveforms: Sequence[Tensor]) -> Frames:
         """Each waveform is `(samples,)`, on the CPU, at full scale 1 and at `sample_rate`."""
         raise NotImplementedError
+
+    def plain(self, waveform: Tensor) -> Tensor:
+        """One clip's `(frames, dim)`, in operations that ONNX has."""
+        raise SettingError(f"{self.type_name}: cannot be exported")
 
 
 class Precomputed(FrontEnd, name="precomputed"):

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchaudio.compliance.kaldi import get_mel_banks
@@ -68,6 +69,26 @@ class MFCC(FrontEnd, name="mfcc"):
             self._features(waveforms[first:last], samples[first:last].to(out.device), out)
         return Frames.between(values, offsets.numpy())
 
+    def plain(self, waveform: Tensor) -> Tensor:
+        """All that precedes the spectrum's square is linear, and so one convolution."""
+        settings, x = self.settings, torch.eye(self.settings.frame_samples)
+        x = x - x.mean(1, keepdim=True) * settings.kaldi
+        x = (x - settings.preemphasis * torch.cat([x[:, :1], x[:, :-1]], 1)) * self.window
+        basis = np.fft.rfft(x.numpy(), settings.fft_samples).astype("complex64").view("float32")
+        kernels = torch.from_numpy(basis.T.copy()).unsqueeze(1)
+        squares = torch.conv1d(waveform[None, None], kernels, None, settings.hop_samples)[
+            0
+        ].square()
+        bins = squares if settings.power else (squares[::2] + squares[1::2]).sqrt()
+        parts = [self._logs(self.filters @ bins)]
+        for _ in range(settings.derivatives):
+            t = torch.cat([parts[-1][:1]] * _REACH + [parts[-1]] + [parts[-1][-1:]] * _REACH)
+            parts.append((t[3:-1] - t[1:-3] + 2 * (t[4:] - t[:-4])) / 10)
+        shares = [1.0] * settings.energy + [settings.mean_removal] * (
+            settings.cepstra - settings.energy
+        )
+        return torch.cat([parts[0] - torch.tensor(shares) * parts[0].mean(0), *parts[1:]], 1)
+
     def _features(self, waveforms: Sequence[Tensor], samples: Tensor, out: Tensor) -> None:
         settings, device = self.settings, out.device
         length, hop = settings.frame_samples, settings.hop_samples
@@ -129,8 +150,11 @@ class MFCC(FrontEnd, name="mfcc"):
             ).T
             for filters, heard, outs in bands:
                 torch.mm(filters, bins[heard], out=outs[number])
-        logs = energies.clamp_min_(_KALDI_FLOOR if settings.kaldi else 1).log_().T
-        return logs @ self.cosines if settings.dct else logs
+        return self._logs(energies)
+
+    def _logs(self, energies: Tensor) -> Tensor:
+        logs = energies.clamp_min_(_KALDI_FLOOR if self.settings.kaldi else 1).log_().T
+        return logs @ self.cosines if self.settings.dct else logs
 
 
 def mel_filters(settings: FeatureSettings) -> Tensor:

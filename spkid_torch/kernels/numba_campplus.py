@@ -221,6 +221,7 @@ def _body(w: Weights, x: Array, work: Any, real: Array, spans: Array, end: int) 
             _store_active(grown, n // 2, column, four, load(real, 0, column))
     at: Any
     bound: Any
+    bias: Any
     width, layer, at, bound, bias, zeros = np.int64(64), np.int64(0), 0, 0, 0, ramp[0, WIDTH:]
     for layers, reach in ((12, 1), (24, 2), (16, 2)):
         for number in range(layers + 1):

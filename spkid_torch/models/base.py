@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import layer_norm, normalize
 
 from spkid_torch import kernels
 from spkid_torch.calibration import Roster
 from spkid_torch.devices import no_autocast
-from spkid_torch.errors import SpkidError, require
+from spkid_torch.errors import SettingError, SpkidError, require
 from spkid_torch.frames import Frames
 from spkid_torch.models.labelled import Labelled
 from spkid_torch.models.pruning import pruned_scores
@@ -27,6 +28,7 @@ class Batch(NamedTuple):
 
     frames: Frames
     labels: Tensor
+    digests: Sequence[str] = ()
 
 
 class Comparison(NamedTuple):
@@ -81,6 +83,15 @@ class SpeakerModel(Part, ABC):
         """The same scores for the `top` speakers. All but the `fewest` best may get -inf."""
         return self(frames)
 
+    def examine(self, frames: Frames) -> tuple[Tensor, Tensor]:
+        """The scores, and how each utterance's least alike parts score for each other, or inf."""
+        return self(frames), torch.full((len(frames),), torch.inf, dtype=torch.float32)
+
+    def embed(self, frames: Frames) -> Tensor:
+        """Unit vectors whose cosines tell voices apart. By default, of whom each is most like."""
+        scores = self(frames)
+        return normalize((3 * layer_norm(scores, scores.shape[1:])).softmax(1))
+
     def normalised(self, scores: Tensor) -> Tensor:
         """Scores that can be compared between utterances, and so with a threshold."""
         return scores
@@ -98,8 +109,20 @@ class SpeakerModel(Part, ABC):
     @abstractmethod
     def remove(self, speaker: int) -> Self: ...
 
-    def without_in_cohort(self, name: str) -> Self:
+    def with_cohort_renamed(self, old: str, new: str | None) -> Self:
+        """None takes that person's vectors out."""
         return self
+
+    def merge(self, other: Self, moves: Sequence[tuple[int, int]], names: Sequence[str]) -> Self:
+        """Add speakers of the `other` to these of this model, which may be new."""
+        raise SettingError(f"{self.kind} cannot be merged; enrol or train with all the audio")
+
+    def remove_clip(self, speaker: int, digest: str, frames: Frames | None) -> Self:
+        raise SettingError(f"{self.kind} keep no clip apart; enroll --replace with the others")
+
+    def plain(self, frames: Tensor) -> Tensor:
+        """The scores of one clip's `(frames, dim)`, in operations that ONNX has."""
+        raise SettingError(f"{self.kind} cannot be exported")
 
     def emptied(self) -> Self:
         """The background alone, for other speakers to be enrolled on."""
@@ -132,6 +155,9 @@ class FrameModel(SpeakerModel):
         if isinstance(frames, Tensor):
             return self.form().dense(frames).mean(-2)
         return (kernels.score(frames, self.form()) / frames.lengths.unsqueeze(1)).float()
+
+    def plain(self, frames: Tensor) -> Tensor:
+        return self.derived(self.form).dense(frames).mean(0, keepdim=True)
 
     @no_autocast()
     def shortlist(self, frames: Frames, top: int, fewest: int = 20) -> Tensor:
@@ -174,7 +200,6 @@ class FrameModel(SpeakerModel):
         return self.joined(recipe.trained(speech)), Likeness()
 
     def remove(self, speaker: int) -> Self:
-        require(self.speakers > 1, "that is the model's only speaker; delete the file instead")
         return self._changed(lambda _, own: torch.cat([own[:speaker], own[speaker + 1 :]]))
 
     def joined(self, *others: Self) -> Self:

@@ -4,6 +4,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
 import safetensors.torch
@@ -33,7 +34,9 @@ def save(stored: Stored, path: str | os.PathLike[str]) -> None:
             else:  # Both bands have the same encoder.
                 aliases[name] = first
     described = bands[0] | {"telephone": bands[1] if bands[1:] else None, "aliases": aliases}
-    text = json.dumps(vars(stored) | described, default=vars)
+    text = json.dumps(
+        {f.name: getattr(stored, f.name) for f in fields(stored)} | described, default=vars
+    )
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "spkid_torch": text,
@@ -90,7 +93,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, Tenso
             metadata, names = opened.metadata() or {}, opened.keys()
             if "spkid_torch" not in metadata:
                 raise ModelFileError(f"{path}: holds tensors, but is not a model of spkid_torch")
-            return metadata, {name: torch.tensor(opened.get_tensor(name)) for name in names}
+            return metadata, {name: torch.from_numpy(opened.get_tensor(name)) for name in names}
     except OSError as error:
         raise ModelFileError(f"{path}: cannot be read: {error.strerror or error}") from error
     except (safetensors.SafetensorError, TypeError) as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from spkid_torch.calibration import Calibrator, check_rate
@@ -55,7 +56,7 @@ class Stored:
     def with_bands(self, bands: Sequence[Band]) -> Self:
         return replace(self, **bands[0]._asdict(), telephone=bands[1] if bands[1:] else None)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [speaker.name for speaker in self.speakers]
 

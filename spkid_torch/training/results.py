@@ -103,7 +103,7 @@ def predict(corpus: Corpus, stored: storage.Stored) -> list[Prediction]:
     """Score every test clip against every speaker, without pruning."""
     device, names = corpus.extractor.front_end.device, stored.names
     rows: list[tuple[float, int, int]] = []
-    for frames, labels in corpus.tests():
+    for frames, labels, _ in corpus.tests():
         scores = stored.model(frames.to(device)).cpu()
         rows += zip(
             *(each.tolist() for each in (*scores.max(1), ranks(scores, labels))), strict=True

@@ -1,0 +1,76 @@
+"""Calibrating and evaluating a model, on clips that it has not heard."""
+
+from collections.abc import Sequence
+
+from spkid_torch import listening
+from spkid_torch.audio.decoding import Source, name_of
+from spkid_torch.audio.extraction import Extractor
+from spkid_torch.calibration import Empirical, check_rate
+from spkid_torch.doubts import enrolled_among
+from spkid_torch.errors import CorpusError, abridged, require
+from spkid_torch.evaluation import trials
+from spkid_torch.storage import Stored
+
+
+def calibrated(
+    stored: Stored, extractor: Extractor, sources: Sequence[Source]
+) -> tuple[Stored, list[str]]:
+    """Each band is fitted on the clips that it would judge, or on simulated calls."""
+    found, bands = _unheard(stored, extractor, sources), stored.bands
+    scores, seconds = stored.model.normalised(found.heard.scores), found.heard.seconds
+    warnings = found.warnings + [
+        f"{found.names[row]}: sounds like {stored.names[int(scores[row].argmax())]};"
+        " if it is, take it out and calibrate again"
+        for row in enrolled_among(bands[0], scores)
+    ]
+    wide = ~found.heard.telephone.all(1)
+    if not stored.telephone or (int(wide.sum()) + 1) * stored.false_accept >= 1:
+        fitted = Empirical.fit(stored.calibrator, scores[wide], seconds[wide], found.digests)
+        bands[0] = bands[0]._replace(calibrator=fitted)
+    if line := stored.telephone:
+        calls = listening.on_the_line(extractor, line)
+        heard = _unheard(stored.with_bands([line]), calls, sources).heard
+        fitted = Empirical.fit(line.calibrator, heard.scores, heard.seconds, found.digests)
+        bands[1] = line._replace(calibrator=fitted)
+    stored.with_bands(bands[-1:]).threshold()  # Refuses too few clips.
+    return stored.with_bands(bands), warnings
+
+
+def evaluated(
+    stored: Stored,
+    extractor: Extractor,
+    clips: Sequence[tuple[str, Source]],
+    strangers: Sequence[Source] | None,
+    false_accept: float | None,
+) -> trials.Evaluation:
+    if unknown := sorted({name for name, _ in clips} - {*stored.names}):
+        raise CorpusError(
+            f"not enrolled: {abridged(unknown)}; enrol them, or give them as strangers"
+        )
+    check_rate(rate := stored.false_accept if false_accept is None else false_accept)
+    threshold = None if stored.threshold() is None else stored.threshold(rate)
+    own = _unheard(stored, extractor, [source for _, source in clips], [name for name, _ in clips])
+    others = None if strangers is None else _unheard(stored, extractor, strangers)
+    bars = [
+        listening.thresholds(stored, each.heard, rate, False)
+        if each and threshold is not None
+        else None
+        for each in (own, others)
+    ]
+    evaluation = trials.evaluate(stored.model, stored.names, own, others, threshold, rate, bars)
+    if others and {*stored.bands[-1].calibrator.clips} & {*others.digests}:
+        evaluation.warnings.append("the threshold was fitted to these strangers, which flatters it")
+    return evaluation
+
+
+def _unheard(
+    stored: Stored, extractor: Extractor, sources: Sequence[Source], speakers: Sequence[str] = ()
+) -> trials.Scored:
+    require(bool(sources), "no recordings were given")
+    heard, digests = listening.hear_all(stored, extractor, sources)
+    enrolled = {digest for speaker in stored.speakers for digest in speaker.clips}
+    if known := [name_of(s) for s, d in zip(sources, digests, strict=True) if d in enrolled]:
+        raise CorpusError(
+            f"{abridged(known)}: the model was trained on this audio; give other clips"
+        )
+    return trials.Scored.once_each(heard, list(map(name_of, sources)), digests, speakers)
