@@ -90,7 +90,7 @@ def test_an_enrolled_voice_among_the_strangers_is_noticed(people, shared):
 
 
 @pytest.fixture
-def two_days(shared):
+def two_days(shared, pretrained):
     """Five speakers enrolled from one chapter, and each one's clips from another."""
     clips = manifest.read(shared / "corpora/libri-cross.csv")[:60]
     first, later = defaultdict(list), defaultdict(list)
@@ -106,7 +106,7 @@ def test_another_days_audio_under_a_wrong_name_is_noticed(two_days):
     for name, other in pairwise(later):
         doubled, mixed, right = (Identifier(identifier.stored) for _ in range(3))
         assert f"double sounds like {name};" in doubled.enroll("double", later[name]).warnings[-1]
-        assert doubled.threshold() < identifier.threshold() + 1
+        assert doubled.threshold() < identifier.threshold() + 0.1
         assert f"more like {name};" in mixed.enroll(other, later[name]).warnings[-1]
         assert not right.enroll(name, later[name]).warnings
 
