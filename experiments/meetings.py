@@ -116,7 +116,7 @@ def by_block(turns: Turns, blocks: int) -> np.ndarray:
 
 
 def named(model: str, recordings: list[Recording]) -> list[str]:
-    """All but two voices are enrolled. Speech is where VAD finds it, and live is in 0.1 s chunks."""
+    """All but two voices are enrolled. Speech is where VAD finds it, and live chunks are 0.1 s."""
     right, guests, firsts, changes, work, length = [], [], [], [], 0.0, 0.0
     for samples, truth, voices in (each for each in recordings if len(each.voices) > 2):
         identifier = Identifier.create(model=model, device="cpu")

@@ -42,6 +42,7 @@ def evaluated(
     clips: Sequence[tuple[str, Source]],
     strangers: Sequence[Source] | None,
     false_accept: float | None,
+    skip_bad: bool,
 ) -> trials.Evaluation:
     if unknown := sorted({name for name, _ in clips} - {*stored.names}):
         raise CorpusError(
@@ -49,6 +50,14 @@ def evaluated(
         )
     check_rate(rate := stored.false_accept if false_accept is None else false_accept)
     threshold = None if stored.threshold() is None else stored.threshold(rate)
+    skipped: list[str] = []
+    if skip_bad:
+        usable, skipped = extractor.sorted_out(
+            [*(source for _, source in clips), *(strangers or ())]
+        )
+        good = set(map(id, usable))
+        clips = [clip for clip in clips if id(clip[1]) in good]
+        strangers = strangers and [each for each in strangers if id(each) in good]
     own = _unheard(stored, extractor, [source for _, source in clips], [name for name, _ in clips])
     others = None if strangers is None else _unheard(stored, extractor, strangers)
     bars = [
@@ -60,6 +69,7 @@ def evaluated(
     evaluation = trials.evaluate(stored.model, stored.names, own, others, threshold, rate, bars)
     if others and {*stored.bands[-1].calibrator.clips} & {*others.digests}:
         evaluation.warnings.append("the threshold was fitted to these strangers, which flatters it")
+    evaluation.warnings.extend(f"skipped {problem}" for problem in skipped)
     return evaluation
 
 

@@ -30,13 +30,14 @@ from spkid_torch.decisions import Match, Verdict
 from spkid_torch.devices import chosen_device
 from spkid_torch.diarization import Turn
 from spkid_torch.errors import ModelFileError, SettingError, abridged, require
-from spkid_torch.evaluation import trials
+from spkid_torch.evaluation.trials import Evaluation
 from spkid_torch.export import export
 from spkid_torch.features import FrontEnd
 from spkid_torch.files import locked
 from spkid_torch.models.base import SpeakerModel
 from spkid_torch.report import erasure
 from spkid_torch.streaming import Stream
+from spkid_torch.verification import Verification, verified
 
 Location = str | os.PathLike[str]
 Device = torch.device | str | None
@@ -327,11 +328,22 @@ class Identifier:
         return warnings
 
     def evaluate(
-        self, voices: Voices, strangers: Sources | None = None, *, false_accept: float | None = None
-    ) -> trials.Evaluation:
+        self,
+        voices: Voices,
+        strangers: Sources | None = None,
+        *,
+        false_accept: float | None = None,
+        skip_bad: bool = False,
+    ) -> Evaluation:
         """Measure the model on a manifest's test rows, a folder of speakers or a mapping."""
         clips, others = named_sources(voices, "test"), as_sources(strangers) if strangers else None
-        return assessment.evaluated(self.stored, self._extractor, clips, others, false_accept)
+        return assessment.evaluated(
+            self.stored, self._extractor, clips, others, false_accept, skip_bad
+        )
+
+    def trials(self, path: Location, root: Location = ".") -> Verification:
+        """Score a VoxCeleb or Kaldi list of verification trials, whose audio is under `root`."""
+        return verified(self.stored, self._extractor, path, root)
 
     def info(self) -> dict[str, Any]:
         """What the model file holds, as plain values."""

@@ -18,7 +18,9 @@ _PLAINLY = 0.75  # Of the score that one voice seldom falls to.
 
 def extractor_for(stored: Stored, channel: int | None) -> Extractor:
     bands = "both" if stored.telephone else "any" if stored.narrowband else "wide"
-    return Extractor(stored.front_end, channel, bands=bands, detects=not stored.synthetic)
+    return Extractor(
+        stored.front_end, channel, stored.shortest, bands=bands, detects=not stored.synthetic
+    )
 
 
 def on_the_line(extractor: Extractor, band: Band) -> Extractor:

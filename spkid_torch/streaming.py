@@ -18,7 +18,7 @@ from spkid_torch.errors import AudioError, require
 from spkid_torch.storage import Stored
 
 # In VAD's chunks of 32 ms.
-_HOP, _FIRST, _WINDOW, _MOST = 10, 25, 40, 250
+_HOP, _FIRST, _WINDOW, _MOST = 9, 25, 45, 250
 _PAUSE, _MARGIN, _FEWEST = 20, 3, 12
 
 
@@ -140,20 +140,25 @@ class Stream:
         return events
 
     def _follow(self, turn: _Turn) -> list[Event]:
-        """Judge the latest window. Two in a row that are someone else's begin a new turn."""
+        """Judge the latest window. Another's name, or two strangers' windows, begin a new turn."""
         if (window := self._judged(list(turn.chunks)[-_WINDOW:])) is None:
             return []
         events = []
+        if len(turn.chunks) <= _WINDOW and not turn.doubts:  # It holds all the earlier ones.
+            turn.judged, turn.windows = None, 0
         if turn.judged is not None:
             known, latest = (
                 self._event(turn, each, False).speaker for each in (turn.judged, window)
             )
             own = int(turn.judged[0].argmax())
-            # A dip under the threshold is no change, unless it goes well down toward a stranger's.
-            fell = window[0, own] < 0.7 * window[1, own].clamp_min(0)
-            turn.doubts = (turn.doubts + 1) * bool(latest != known and (latest or fell))
+            # Crossing the threshold is no change, unless one side lies well under it.
+            fell, rose = (x[0, own] < 0.7 * x[1, own].clamp_min(0) for x in (window, turn.judged))
+            another = latest and latest != known and (rose or int(window[0].argmax()) != own)
+            turn.doubts = 2 if another else (turn.doubts + 1) * bool(known and fell)
         if turn.doubts >= 2:
-            moved = [turn.chunks.pop() for _ in range(min(_WINDOW, len(turn.chunks) - 1))][::-1]
+            moved = [turn.chunks.pop() for _ in range(min(_WINDOW - _HOP, len(turn.chunks) - 1))][
+                ::-1
+            ]
             events = self._finish()
             turn = self._turn = _Turn(moved[0][0], deque(moved, _MOST), _FEWEST)
         if not turn.doubts:

@@ -61,8 +61,9 @@ def test_the_readmes_examples(home):
 def test_the_manuals_python(home, trained):
     shutil.copytree(trained("pndm_gvq").parent, home / "run")
     names = {}
-    for example in blocks("docs/enrolling.md", "python"):
-        exec(example, names)
+    for page in "enrolling", "integrating", "meetings":
+        for example in blocks(f"docs/{page}.md", "python"):
+            exec(example, names)
     assert names["team"].speakers == ["0", "1", "2"]
     whole = names["frames"].unpack()[0][None]
     assert names["program"].module()(whole).allclose(names["scores"][:1], rtol=1e-3)

@@ -135,7 +135,7 @@ def test_the_own_trainer_example(tmp_path, four, monkeypatch):
     assert numbers(saved.model) == numbers(names["module"].model)
     (log,) = tmp_path.glob("outputs/lightning_logs/*/metrics.csv")
     rows = list(csv.DictReader(log.open()))
-    assert sum(bool(row["train/distance"]) for row in rows) == 8
+    assert sum(bool(row["train/mmd/distance"]) for row in rows) == 8
     assert sum(bool(row["validation/accuracy"]) for row in rows) > 8
     tests = names["data"].corpus.testing
     right = [m.speaker == c.speaker for m, c in zip(saved.identify(tests), tests, strict=True)]

@@ -40,6 +40,8 @@ def test_the_report(folder):
     assert rows == {run.folder.name: round(100 * run.accuracy, 1) for run in read_runs(folder)[0]}
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert len(re.findall('src="data:', page)) == page.count("src=") == 4
+    assert r"\$\textbackslash{}frac\$" in (folder / "report/most-confused-speakers.tex").read_text()
+    assert (folder / "report/det-curves.pdf").read_bytes().startswith(b"%PDF")
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
 
@@ -65,7 +67,7 @@ def test_for_one_run_each_the_paired_test_is_mcnemars(folder, tmp_path):
     assert better.method in sweep.verdict()
 
 
-def invent(root, like, method, right, **changes):
+def invent(root, like, method, right, validation=None, seed=0, **changes):
     """A run like another, which names these of 40 clips rightly."""
     metrics = json.loads((like / "metrics.json").read_text())
     metrics["settings"]["model"]["name"] = method
@@ -76,7 +78,11 @@ def invent(root, like, method, right, **changes):
     place = root / str(len(list(root.iterdir())))
     rows = [(clip, "a", *(("a", 0, 1) if clip in right else ("b", 0, 2))) for clip in range(40)]
     write_csv(place / "predictions.csv", ["path", "speaker", "predicted", "score", "rank"], rows)
-    (place / "metrics.json").write_text(json.dumps(metrics | {"accuracy": len(right) / 40}))
+    (place / "metrics.json").write_text(
+        json.dumps(
+            metrics | {"accuracy": len(right) / 40, "validation_accuracy": validation, "seed": seed}
+        )
+    )
 
 
 @pytest.mark.parametrize("setting", ["model_size", "split_train"])
@@ -90,6 +96,25 @@ def test_methods_are_ranked_and_tested_on_the_runs_that_they_share(folder, tmp_p
     rows = [line.split() for line in printed.splitlines()]
     assert ["hwd_gvq", "gvq", "45.0", "10", "1", "0.012"] in rows
     assert ["gvq", "1", "50.0"] in [row[:3] for row in rows]
+
+
+def test_each_method_is_compared_at_its_best_on_validation(folder, tmp_path):
+    for seed, more in enumerate([0, 4]):
+        invent(tmp_path, folder / "vq", "gvq", range(40), 0.5, seed, model_size=2)
+        invent(tmp_path, folder / "vq", "gvq", range(20 + more), 0.6, seed, model_size=4)
+        invent(tmp_path, folder / "vq", "gmm", range(30), 0.1, seed, model_size=8)
+    gvq, gmm = Sweep(read_runs(tmp_path)[0]).means().rows
+    assert (gvq[2], gvq[5], gvq[-1], gmm[2]) == (55, 7.1, "model.size=4", 75)
+
+
+def test_an_outside_systems_scores(folder, tmp_path):
+    clips = read_runs(folder)[0][0].predictions
+    rows = [[c.path, c.speaker, *(int(c.speaker == name) for name in NAMES)] for c in clips]
+    with (tmp_path / "s.csv").open("w", encoding="utf-8") as file:
+        csv.writer(file).writerows([["path", "speaker", *NAMES], *rows])
+    done = spkid("report", folder, "--out", tmp_path, "--system", f"oracle={tmp_path / 's.csv'}")
+    assert "oracle is more accurate than each other" in done.stdout
+    assert spkid("report", folder, "--system", f"x={folder / 'list.csv'}").exit_code == 2
 
 
 def test_a_pair_is_matched_though_a_third_method_shares_no_run(folder, tmp_path):

@@ -56,21 +56,24 @@ def test_a_run_fills_its_folder_and_its_model_agrees(trained, cache, recipe):
 
 @pytest.mark.parametrize(
     ("recipe", "curves"),
-    [("hwd_gvq", {"distortion", "update_rate"}), ("gmm_mmd", {"likelihood", "distance"})],
+    [
+        ("hwd_gvq", {"gvq/distortion", "gvq/update_rate"}),
+        ("gmm_mmd", {"em/likelihood", "mmd/distance"}),
+    ],
 )
 def test_tensorboard(tmp_path, recipe, curves):
     metrics = train(tmp_path, f"model={recipe}")
     events = EventAccumulator(str(tmp_path)).Reload()
     steps = {tag: [e.step for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
-    assert {f"train/{name}" for name in (*curves, "frames_per_second")} <= steps.keys()
+    assert {f"train/{name}" for name in (*curves, "lbg/distortion")} <= steps.keys()
     assert all(each == sorted(set(each)) for each in steps.values())
     assert all(steps[f"train/{name}"][-1] > 10 for name in curves)
     assert events.Scalars("validation/accuracy")[-1].value == metrics["validation_accuracy"]
     assert events.Scalars("final/accuracy")[0].value == metrics["accuracy"]
-    assert events.Tags()["images"] == ["final/confusion"]
+    assert events.Tags()["images"] == ["visual/confusion"]
     session = events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
     columns = metadata.parse_session_start_info_plugin_data(session).hparams
-    assert {"alpha", "eta", "D"} < set(columns)
+    assert {"alpha", "eta", "D", "features.lifter"} < set(columns)
     assert columns["S"].number_value == 16
 
 
@@ -212,7 +215,7 @@ def test_a_job_takes_the_lbg_steps_of_another_size(tmp_path, monkeypatch, sizes)
     assert taken == 2 * {(4, 12): [3, 4], (8, 4): [], (6, 8): [3]}[sizes]
     assert tensors(tmp_path / "second") == tensors(tmp_path / "alone")
     assert after["validation_accuracy"] == alone["validation_accuracy"]
-    for tag in "train/distortion", "validation/accuracy":
+    for tag in "train/lbg/distortion", "validation/accuracy":
         one, other = (
             [e.value for e in EventAccumulator(str(tmp_path / name)).Reload().Scalars(tag)]
             for name in ("alone", "second")

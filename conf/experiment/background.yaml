@@ -1,5 +1,5 @@
 # @package _global_
-# The background in spkid_torch/background, whose NOTICE has the commands.
+# A supervector background for others to enrol on.
 defaults:
   - override /data: folder
   - override /model: supervector
@@ -10,4 +10,4 @@ validate: false
 background: null
 model:
   channels: 40
-  nuisances: 20  # With the channels, as many directions as fit in 5 MB.
+  nuisances: 20

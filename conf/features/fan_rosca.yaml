@@ -17,3 +17,4 @@ longest_pause: null
 speech_margin: null
 dct: true
 kaldi: false
+linear: false

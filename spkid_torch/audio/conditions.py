@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -40,7 +41,9 @@ class Conditions:
     sounds: Sequence[Path] = ()
 
     @classmethod
-    def of(cls, rooms: str | None, sounds: str | None, **others: float) -> "Conditions":
+    def of(
+        cls, rooms: str | None, sounds: str | None, seconds: float = 1.0, snr: float = 15.0
+    ) -> "Conditions":
         """From folders, at any depth."""
         found = [
             sorted(f for f in as_path(p).rglob("[!.]*.*") if is_audio(f)) if p else []
@@ -48,7 +51,11 @@ class Conditions:
         ]
         for folder, files in zip((rooms, sounds), found, strict=True):
             require(bool(files or not folder), f"{folder}: holds no recordings; check the path")
-        return cls(rooms=found[0], sounds=found[1], **others)
+        return cls(seconds, snr, *found)
+
+    def __post_init__(self) -> None:
+        require(self.seconds >= 0.25, f"conditions.seconds={self.seconds}: must be 0.25 or more")
+        require(abs(self.snr) <= 100, f"conditions.snr={self.snr}: must be from -100 to 100")
 
     def heard(self, name: str, samples: Tensor, rate: int, seed: object) -> Tensor:
         """`(samples,)` in a condition, at the same peak. The `seed` may be a clip's name."""
@@ -98,6 +105,14 @@ class Conditions:
             return torch.from_numpy(random.standard_normal(count, np.float32))
         sound = _samples(self.sounds[int(random.integers(len(self.sounds)))], rate)
         return sound.roll(int(random.integers(len(sound)))).repeat(-(-count // len(sound)))[:count]
+
+
+class Played(NamedTuple):
+    """One condition. Each clip meets a room and a sound of its own, which the `seed` changes."""
+
+    name: str
+    conditions: Conditions
+    seed: str = ""
 
 
 def _call(x: Tensor, rate: int, order: int) -> Tensor:

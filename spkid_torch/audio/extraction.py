@@ -3,14 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from spkid_torch.audio import vad
-from spkid_torch.audio.conditions import Conditions
+from spkid_torch.audio.conditions import Conditions, Played
 from spkid_torch.audio.decoding import Source, name_of
 from spkid_torch.audio.speech import Speech, frame_width, load_frames, load_speech
 from spkid_torch.devices import no_autocast
@@ -41,6 +41,8 @@ class Extractor:
     """Whether a clip in which VAD finds no speech is refused."""
     line: bool = False
     """Whether wideband speech goes through a simulated telephone line first."""
+    played: Played | None = None
+    """A condition that all speech is put in, before VAD hears it."""
 
     @property
     def reading(self) -> tuple[object, ...]:
@@ -75,6 +77,8 @@ class Extractor:
         audio = {
             n: o for n, o in enumerate(outcomes) if isinstance(o, Speech) and o.samples.ndim == 1
         }
+        for n, clip in audio.items() if self.played else ():
+            outcomes[n] = audio[n] = self._played(clip)
         if audio and (self.detects or margin is not None):
             found = vad.by_block(list(audio.values()), self.front_end.sample_rate)
             for (n, clip), chances in zip(audio.items(), found, strict=True):
@@ -83,6 +87,16 @@ class Extractor:
                 elif margin is not None:
                     outcomes[n] = clip.only(vad.near_speech(chances, margin))
         return outcomes
+
+    def _played(self, clip: Speech) -> Speech:
+        assert self.played
+        (name, conditions, seed), size = self.played, len(clip.samples) // len(clip.blocks)
+        samples = torch.from_numpy(clip.samples).to(self.front_end.device)
+        samples = conditions.heard(name, samples, self.front_end.sample_rate, seed + clip.digest)
+        count = len(samples) // size
+        return replace(
+            clip, samples=samples[: count * size].cpu().numpy(), blocks=clip.blocks[:count]
+        )
 
     def usable(self, sources: Sequence[Source]) -> Iterator[list[Speech]]:
         """Batches of speech, or in the end an `AudioError` that names every unusable clip."""
@@ -93,6 +107,14 @@ class Extractor:
                 yield [each for each in outcomes if isinstance(each, Speech)]
         if problems:
             raise AudioError(*problems)
+
+    def sorted_out(self, sources: Sequence[T]) -> tuple[list[T], list[str]]:
+        """The usable sources, and what is wrong with each of the others."""
+        batches = self.batches(cast(Sequence[Source], sources))
+        errors = [str(o) if isinstance(o, AudioError) else "" for batch in batches for o in batch]
+        return [s for s, error in zip(sources, errors, strict=True) if not error], [
+            *filter(None, errors)
+        ]
 
     def whole(self, source: Source) -> Speech:
         """One recording, with its pauses."""

@@ -50,6 +50,7 @@ for _command in (
     enrol.info,
     enrol.download,
     measure.evaluate,
+    measure.trials,
     measure.report,
     doctor.doctor,
 ):

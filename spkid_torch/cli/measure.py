@@ -1,4 +1,4 @@
-"""`evaluate` and `report`."""
+"""`evaluate`, `trials` and `report`."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import click
 import spkid_torch
 from spkid_torch.cli import common
 from spkid_torch.errors import abridged, require
-from spkid_torch.files import write_csv, write_json
+from spkid_torch.files import atomic, write_csv, write_json
 from spkid_torch.report.runs import SYNTHETIC, read_runs
 
 _LABELS = {
@@ -35,6 +35,7 @@ _folder = click.Path(file_okay=False, path_type=Path)
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write the normalised scores, which the figures come from, to this CSV file.",
 )
+@click.option("--skip-bad", is_flag=True, help="Leave unusable clips out, and list them.")
 @common.as_json
 @common.false_accept
 @common.channel
@@ -45,6 +46,7 @@ def evaluate(
     strangers: str | None,
     out: Path | None,
     scores: Path | None,
+    skip_bad: bool,
     as_json: bool,
     false_accept: float | None,
     channel: int | None,
@@ -58,7 +60,7 @@ def evaluate(
         f"--scores {scores}: is an input; give another name",
     )
     identifier = spkid_torch.Identifier.load(model, device, channel)
-    evaluation = identifier.evaluate(clips, strangers, false_accept=false_accept)
+    evaluation = identifier.evaluate(clips, strangers, false_accept=false_accept, skip_bad=skip_bad)
     figures = evaluation.figures
     common.complain(*evaluation.warnings, kind="Warning")
     if identifier.stored.synthetic:
@@ -89,32 +91,99 @@ def evaluate(
     write_json(out / "evaluation.json", figures)
     plots.save(plots.cmc(evaluation.cumulative_match), out / "cmc.png")
     if evaluation.tradeoff:
-        plots.save(plots.det(evaluation.tradeoff), out / "det.png")
+        plots.save(plots.det({"": evaluation.tradeoff}), out / "det.png")
     click.echo(f"The DET and CMC plots are in {out}", err=as_json)
 
 
 @click.command()
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--out", type=_folder, help="Where report.csv and report.html go. [default: FOLDER]")
+@common.model
+@click.argument("listed", metavar="LIST")
+@click.option(
+    "--root", default=".", metavar="DIR", help="The audio's folder, or a Kaldi data folder."
+)
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where the scores go. [default: LIST.scores, in the working folder]",
+)
 @common.as_json
-def report(folder: Path, out: Path | None, as_json: bool) -> None:
-    """Compare the runs of a sweep: a table here, and a CSV file and an HTML page."""
+@common.channel
+@common.device
+def trials(
+    model: str,
+    listed: str,
+    root: str,
+    out: Path | None,
+    as_json: bool,
+    channel: int | None,
+    device: str | None,
+) -> None:
+    """Score a VoxCeleb or Kaldi list of verification trials with MODEL's encoder."""
+    out = out or Path(f"{Path(listed).name}.scores")
+    inputs = Path(listed).resolve(), Path(model).resolve()
+    require(out.resolve() not in inputs, f"--out {out}: is an input; give another name")
+    found = spkid_torch.Identifier.load(model, device, channel).trials(listed, root)
+    with atomic(out) as file:
+        for (enrolled, test, _), score in zip(found.trials, found.scores.tolist(), strict=True):
+            file.write(f"{enrolled} {test} {score:.5f}\n".encode(errors="surrogateescape"))
+    if as_json:
+        common.print_json(found.figures | {"path": str(out)})
+        return
+    forms = {
+        "eer": "EER {:.2%}",
+        "min_dcf": "minDCF {:.3f}",
+        "cllr": "Cllr {:.3f}",
+        "min_cllr": "minCllr {:.3f}",
+    }
+    known = [
+        form.format(found.figures[key])
+        for key, form in forms.items()
+        if found.figures[key] is not None
+    ]
+    click.echo(", ".join([common.counted(len(found.trials), "trial"), *known]) + f"\n{out}")
+
+
+@click.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--out", type=_folder, help="Where the report's files go. [default: FOLDER]")
+@click.option(
+    "--system",
+    "systems",
+    multiple=True,
+    metavar="NAME=FILE",
+    help="Add another system's scores, in the form of evaluate --scores.",
+)
+@common.as_json
+def report(folder: Path, out: Path | None, systems: tuple[str, ...], as_json: bool) -> None:
+    """Compare the runs of a sweep: here, in an HTML page, and as CSV, LaTeX and PDF files."""
+    from spkid_torch.report import paper, plots
+    from spkid_torch.report.outside import outside_run
     from spkid_torch.report.page import write_page
     from spkid_torch.report.sweep import Sweep
 
     runs, unfinished = read_runs(folder)
+    require(all("=" in each for each in systems), "--system: give NAME=FILE")
+    runs += [
+        outside_run(name, Path(file), runs) for name, _, file in (s.partition("=") for s in systems)
+    ]
     sweep, out = Sweep(runs), out or folder
     table = sweep.table()
     write_csv(out / "report.csv", table.header, table.rows)
-    write_page(sweep, folder.resolve().name, unfinished, out / "report.html")
+    write_page(
+        sweep,
+        figures := plots.of_sweep(sweep),
+        folder.resolve().name,
+        unfinished,
+        out / "report.html",
+    )
+    paper.write_files(sweep, figures, out / "report")
     if as_json:
         for row in table.rows:
             common.print_json(dict(zip(table.header, row, strict=True)))
         return
     common.print_table(table.header[:-2], [row[:-2] for row in table.rows])
-    if len(sweep.methods) > 1:
-        means = [sweep.means()] if len(runs) > len(sweep.methods) else []
-        for title, header, rows in (*means, sweep.comparisons()):
+    for title, header, rows in sweep.tables()[len(runs) == 1 : 3]:
+        if rows:
             click.echo(f"\n{title}")
             common.print_table(header, rows)
     if verdict := sweep.verdict():

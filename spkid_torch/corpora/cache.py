@@ -63,6 +63,7 @@ class Features:
 def features_key(clips: Sequence[Clip], extractor: Extractor) -> str:
     """It follows the code that makes features, and no other."""
     front_end, contents = extractor.front_end, recall.contents(clip.path for clip in clips)
+    played = extractor.played
     return key_of(
         [(content, clip.start, clip.end) for clip, content in zip(clips, contents, strict=True)],
         own_code("audio", "features", "frames.py", "corpora/cache.py"),
@@ -70,6 +71,7 @@ def features_key(clips: Sequence[Clip], extractor: Extractor) -> str:
         front_end.description(),
         {name: tensor.tolist() for name, tensor in front_end.state_dict().items()},
         [extractor.reading, front_end.device.type],
+        played and [repr(played), recall.contents([*played[1].rooms, *played[1].sounds])],
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from spkid_torch.audio.clips import Clip, Split
 from spkid_torch.audio.decoding import is_audio
 from spkid_torch.corpora import listing
-from spkid_torch.errors import CorpusError, abridged
+from spkid_torch.errors import CorpusError, abridged, require
 
 # A file named as a recording is listed even if unreadable, so that it is reported and not lost.
 AUDIO_SUFFIX = re.compile(
@@ -40,13 +40,36 @@ def audio_files(path: listing.Location) -> list[Path]:
     ]
 
 
-def read(path: listing.Location) -> list[Clip]:
-    """List `SPEAKER/[SESSION/]FILE`, which may lie under `train/` and `test/`."""
+def read(path: listing.Location, pattern: str | None = None) -> list[Clip]:
+    """List `SPEAKER/[SESSION/]FILE`, which may lie under `train/` and `test/`.
+
+    A `pattern` such as `{digit}_{speaker}_{take}` takes the speaker from the files' names.
+    """
     folder = listing.existing_folder(path)
     places = {file: file.relative_to(folder).parts for file in audio_files(folder)}
     if not places:
         raise CorpusError(f"{folder}: holds no audio files; give the folder with the recordings")
-    return list(_clips(folder, places, None))
+    return list(_by_pattern(places, pattern) if pattern else _clips(folder, places, None))
+
+
+def _by_pattern(places: Places, pattern: str) -> Iterator[Clip]:
+    """It may also have a `{session}`, or be a regular expression with groups of those names."""
+    parts = re.split(r"\{([^\W\d]\w*)\}", pattern)
+    fields = (
+        f"(?P<{p}>.+?)" if n % 2 else re.escape(p).replace(r"\*", ".*?")
+        for n, p in enumerate(parts)
+    )
+    try:
+        expression = re.compile("".join(fields) if "speaker" in parts[1::2] else pattern)
+    except re.error as error:
+        raise CorpusError(f"data.pattern={pattern}: {error}") from error
+    require("speaker" in expression.groupindex, f"data.pattern={pattern}: must have {{speaker}}")
+    for file, below in places.items():
+        found = expression.fullmatch(file.stem) or expression.fullmatch(file.name)
+        if not (found and found["speaker"]):
+            raise CorpusError(f"{file}: does not match data.pattern={pattern}; move it out")
+        speaker = listing.as_speaker(found["speaker"], file, "rename the file")
+        yield Clip(file, speaker, found.groupdict().get("session"), _SPLITS.get(below[0].lower()))
 
 
 def _clips(folder: Path, places: Places, split: Split | None) -> Iterator[Clip]:

@@ -19,12 +19,15 @@ class _Entry(NamedTuple):
 
 def read(path: listing.Location) -> list[Clip]:
     """List the utterances in order of their ids. With `segments`, a recording is a session."""
-    folder = listing.existing_folder(path)
+    return list(utterances(listing.existing_folder(path)).values())
+
+
+def utterances(folder: Path) -> dict[str, Clip]:
     recordings = _recordings(folder)
     speakers = _table(folder / "utt2spk")
     segments = _table(folder / "segments") if (folder / "segments").exists() else None
-    utterances = recordings if segments is None else segments
-    if odd := sorted(speakers.keys() ^ utterances.keys()):
+    listed = recordings if segments is None else segments
+    if odd := sorted(speakers.keys() ^ listed.keys()):
         raise CorpusError(
             f"{folder}: {odd[0]} is in only one of utt2spk and "
             f"{'wav.scp' if segments is None else 'segments'} ({len(odd)} such ids); "
@@ -32,8 +35,8 @@ def read(path: listing.Location) -> list[Clip]:
         )
     named = [(key, _speaker(speakers[key])) for key in sorted(speakers)]
     if segments is None:
-        return [Clip(recordings[key], speaker) for key, speaker in named]
-    return [_segment(segments[key], speaker, recordings) for key, speaker in named]
+        return {key: Clip(recordings[key], speaker) for key, speaker in named}
+    return {key: _segment(segments[key], speaker, recordings) for key, speaker in named}
 
 
 def _table(file: Path) -> dict[str, _Entry]:

@@ -19,26 +19,58 @@ log = logging.getLogger(__name__)
 
 
 def split_clips(
-    clips: Sequence[Clip], *, train: Amount, test: Amount, seed: int
+    clips: Sequence[Clip],
+    *,
+    train: Amount,
+    test: Amount,
+    seed: int,
+    folds: int | None = None,
+    fold: int = 0,
 ) -> tuple[list[Clip], list[Clip]]:
     """Return the training and the test clips, sorted by speaker and path.
 
     An int is a count of each speaker's clips, a float a fraction of them, and None the rest. With
-    both None the corpus's own split is used, or a fifth is tested if it has none.
+    both None the corpus's own split is used, or a fifth is tested if it has none. With
+    `folds`, each clip is tested in one `fold`.
     """
-    check_amounts(train, test)
+    check_amounts(train, test, folds, fold)
     if not clips:
         raise CorpusError("the corpus has no clips; check data.path")
     files = {path: os.path.realpath(path) for path in {clip.path for clip in clips}}
-    own = train is None and test is None and any(clip.split for clip in clips)
+    own = not folds and train is None and test is None and any(clip.split for clip in clips)
     unique = _without_repeats(sorted(clips, key=_order), files, keep_splits=own)
-    training, testing = _own_split(unique) if own else _new_split(unique, train, test, seed)
+    if folds:
+        training, testing = _fold(unique, folds, fold, seed)
+    else:
+        training, testing = _own_split(unique) if own else _new_split(unique, train, test, seed)
     _refuse_shared_audio(training, testing, files)
     _refuse_unknown_speakers(training, testing)
     return sorted(training, key=_order), sorted(testing, key=_order)
 
 
-def check_amounts(train: Amount, test: Amount) -> None:
+def _fold(clips: list[Clip], folds: int, fold: int, seed: int) -> tuple[list[Clip], list[Clip]]:
+    """Deal each speaker's sessions out in turn, or their clips where there is one session."""
+    sides: tuple[list[Clip], list[Clip]] = [], []
+    dealt = 0
+    for speaker, own in _grouped(clips, lambda clip: clip.speaker).items():
+        require(len(own) > 1, f"split.folds: {speaker} has one clip, which cannot train and test")
+        random.Random(f"{seed}/{speaker}").shuffle(sessions := _sessions(own))
+        for number, session in enumerate(sessions, dealt):
+            sides[number % folds == fold].extend(session)
+        dealt += len(sessions)
+    return sides
+
+
+def check_amounts(train: Amount, test: Amount, folds: int | None = None, fold: int = 0) -> None:
+    require(
+        folds is None or (type(folds) is int and folds > 1),
+        f"split.folds={folds}: must be 2 or more",
+    )
+    within = type(fold) is int and 0 <= fold < (folds or 1)
+    require(within, f"split.fold={fold}: must be from 0 to under split.folds")
+    require(
+        not folds or train is test is None, "split.folds: goes without split.train and split.test"
+    )
     for key, amount in ("split.train", train), ("split.test", test):
         count = type(amount) is int and amount >= 0
         fraction = isinstance(amount, float) and 0 <= amount <= 1

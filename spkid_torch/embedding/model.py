@@ -114,6 +114,21 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
         blocks = (self.vectors(self.encoder.statistics(block)) for block in frames.blocks(BLOCK))
         return normalize(torch.cat([each.values for each in blocks]))
 
+    @no_autocast()
+    @torch.no_grad()
+    def summed(self, frames: Frames) -> Tensor:
+        return torch.cat([self.encoder.statistics(block) for block in frames.blocks(BLOCK)])
+
+    @no_autocast()
+    def compared(self, enrolled: Tensor, tests: Tensor) -> tuple[Tensor, Roster, Tensor]:
+        model = type(self)(self.encoder, self.scorer, enrolled)
+        roster, scores = model.roster(), self.scorer(self.vectors(tests), model.voices())
+        return (
+            scores.cpu(),
+            roster._replace(others=0 * roster.others),
+            self.encoder.lengths(tests).cpu(),
+        )
+
     def plain(self, frames: Tensor) -> Tensor:
         return normalize(self.encoder.plain(frames)) @ self.voices().values.T
 

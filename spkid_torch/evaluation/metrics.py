@@ -1,6 +1,7 @@
 """Measures of identification and verification."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -34,6 +35,43 @@ def ranks(scores: Tensor, labels: Tensor) -> Tensor:
 def cumulative_match(places: Tensor, speakers: int) -> Tensor:
     """The CMC curve `(speakers,)`: the share of clips whose speaker is among the best 1, 2, ..."""
     return (places - 1).bincount(minlength=speakers).cumsum(0).double() / len(places)
+
+
+def holm(values: Sequence[float]) -> list[float]:
+    """P-values, corrected for being so many."""
+    corrected, highest = list(values), 0.0
+    for place, at in enumerate(sorted(range(len(values)), key=values.__getitem__)):
+        corrected[at] = highest = max(highest, min((len(values) - place) * values[at], 1))
+    return corrected
+
+
+def cllr(probabilities: Tensor, targets: Tensor) -> float:
+    """The cost in bits of probabilities that assume even odds. Knowing nothing costs 1."""
+    costs = (
+        -probabilities.double().where(targets, 1 - probabilities.double()).clamp_min(1e-9).log2()
+    )
+    return float(costs[targets].mean() + costs[~targets].mean()) / 2
+
+
+def best_calibrated(scores: Tensor, targets: Tensor) -> Tensor:
+    """The probabilities, rising with the scores, that have the least Cllr on these trials."""
+    from scipy.optimize import isotonic_regression  # Slow to import.
+
+    places = scores.unique(return_inverse=True)[1]
+    weights = 1 / targets.long().bincount().double()[targets.long()]
+    hits, totals = places.bincount(weights * targets), places.bincount(weights)
+    return torch.from_numpy(isotonic_regression(hits / totals, weights=totals).x)[places]
+
+
+def verification(
+    scores: Tensor, labels: Tensor, strangers: Tensor | None = None
+) -> "Tradeoff | None":
+    """Each clip against each speaker as a trial, if that gives any impostor trial."""
+    is_target = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, labels.unsqueeze(1), True)
+    others = scores[~is_target]
+    if not len(others) and strangers is not None:  # One speaker has no impostors but strangers.
+        others = strangers.flatten()
+    return Tradeoff.of(scores[is_target], others) if len(others) else None
 
 
 class Tradeoff(NamedTuple):

@@ -86,8 +86,10 @@ def evaluate(
     strangers = model.normalised(unknown.heard.scores) if unknown else None
     places = metrics.ranks(scores, labels)
     right, own = places == 1, scores.gather(1, labels.unsqueeze(1)).squeeze(1)
-    tradeoff = _tradeoff(scores, labels, strangers)
-    raw = _tradeoff(clips.heard.scores, labels, unknown.heard.scores if unknown else None)
+    tradeoff = metrics.verification(scores, labels, strangers)
+    raw = metrics.verification(
+        clips.heard.scores, labels, unknown.heard.scores if unknown else None
+    )
     figures: dict[str, Any] = {
         "clips": len(scores),
         "speakers": scores.shape[1],
@@ -125,14 +127,6 @@ def evaluate(
         scores if strangers is None else torch.cat([scores, strangers]),
         [warning for each in both for warning in each.warnings],
     )
-
-
-def _tradeoff(scores: Tensor, labels: Tensor, strangers: Tensor | None) -> metrics.Tradeoff | None:
-    is_target = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, labels.unsqueeze(1), True)
-    others = scores[~is_target]
-    if not len(others) and strangers is not None:  # One speaker has no impostors but strangers.
-        others = strangers.flatten()
-    return metrics.Tradeoff.of(scores[is_target], others) if len(others) else None
 
 
 def _named(scores: Tensor, bars: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torchaudio.compliance.kaldi import get_mel_banks
-from torchaudio.functional import create_dct
+from torchaudio.functional import create_dct, linear_fbanks
 
 from spkid_torch.devices import no_autocast
 from spkid_torch.errors import AudioError, require
@@ -167,6 +167,10 @@ def mel_filters(settings: FeatureSettings) -> Tensor:
         settings.filters, size, rate, settings.low_hz, settings.top_hz, 100.0, -500.0, 1.0
     )
     banks = torch.nn.functional.pad(banks, (0, 1)).T.contiguous()
+    if settings.linear:
+        banks = linear_fbanks(
+            size // 2 + 1, settings.low_hz, settings.top_hz, settings.filters, rate
+        )
     if not settings.kaldi:  # HTK rounds the band's edges inward to whole bins.
         banks[: int(settings.low_hz * size / rate + 1.5)] = 0
         banks[int(settings.top_hz * size / rate + 0.5) :] = 0

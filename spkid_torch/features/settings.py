@@ -35,6 +35,8 @@ class FeatureSettings:
     """Seconds that are kept around what VAD takes for speech. None keeps the whole clip."""
     dct: bool = True
     """False gives the log filter banks themselves."""
+    linear: bool = False
+    """Filters evenly spaced in hertz, for LFCCs."""
     kaldi: bool = False
     """Kaldi's window, floor and band edges in place of HTK's. It removes each frame's DC."""
 

@@ -126,7 +126,15 @@ class SpeakerModel(Part, ABC):
 
     def emptied(self) -> Self:
         """The background alone, for other speakers to be enrolled on."""
-        raise SpkidError(f"holds {self.kind}; train it with model=supervector")
+        raise SpkidError(f"holds {self.kind}, which embed nothing; use campplus or a supervector")
+
+    def summed(self, frames: Frames) -> Tensor:
+        """Each utterance's statistics, in a model that can be `emptied`."""
+        raise NotImplementedError
+
+    def compared(self, enrolled: Tensor, tests: Tensor) -> tuple[Tensor, Roster, Tensor]:
+        """Scores `(tests, enrolled)`, the enrolled as if each were alone, and the tests' frames."""
+        raise NotImplementedError
 
 
 class FrameModel(SpeakerModel):

@@ -1,6 +1,6 @@
 """Frames with their speakers, and validation speech held out of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -108,27 +108,43 @@ class Labelled:
             self._cuts[longest] = type(self)(Frames.between(self.frames.values, bounds), labels)
         return self._cuts[longest]
 
-    def hold_out(self, fraction: float, seed: int) -> tuple["Labelled", "Labelled"]:
-        """Speech to fit on and speech to validate on, each with the same speakers.
+    def joined(self, *others: "Labelled") -> "Labelled":
+        """With more utterances of the same speakers."""
+        if not others:
+            return self
+        labels, order = torch.cat([each.labels for each in (self, *others)]).sort(stable=True)
+        clips = [clip for each in (self, *others) for clip in each.frames.unpack()]
+        return Labelled(Frames.pack([clips[at] for at in order.tolist()]), labels)
 
-        A speaker gives whole clips where there are several, and else the end of their only one.
+    def hold_out(
+        self, fraction: float, seed: int, units: Tensor | None = None, copies: Sequence[Frames] = ()
+    ) -> tuple["Labelled", "Labelled"]:
+        """Speech to fit on, with its `copies`, and speech to validate on, of the same speakers.
+
+        A speaker gives whole `units`, such as sessions, which are numbered in rising order of
+        speaker and by default are utterances. One with a single utterance gives its end.
         A large corpus is represented by a seeded choice of its speakers.
         """
         generator, device = torch.Generator().manual_seed(seed), self.labels.device
         shuffled = torch.randperm(self.speakers, generator=generator).to(device)
-        fitting = int((self.by_speaker.lengths[shuffled].cumsum(0) <= _MOST_HELD).sum())
-        chosen = torch.isin(self.labels, shuffled[: max(2, fitting)])
+        sizes = self.by_speaker.lengths[shuffled].cumsum(0) * (1 + len(copies))
+        chosen = torch.isin(self.labels, shuffled[: max(2, int((sizes <= _MOST_HELD).sum()))])
 
-        draws = torch.rand(len(self.labels), generator=generator, dtype=torch.float64).to(device)
-        place = ranges(self.clips)[1][(self.labels + draws).argsort().argsort()]
-        clips, lengths = self.clips[self.labels], self.frames.lengths
-        held = place < (fraction * clips).round().clamp_min(1).minimum(clips - 1)
-        tail = torch.where(clips == 1, (fraction * lengths).ceil().long(), held * lengths)
-        head = torch.where(clips == 1, (lengths - tail).clamp_min(1), lengths - tail)
+        units = torch.arange(len(self.labels), device=device) if units is None else units
+        owners = self.labels.new_zeros(int(units.max()) + 1).index_put_([units], self.labels)
+        draws = torch.rand(len(owners), generator=generator, dtype=torch.float64).to(device)
+        place = ranges(owners.bincount())[1][(owners + draws).argsort().argsort()][units]
+        count, lengths = owners.bincount()[self.labels], self.frames.lengths
+        held = place < (fraction * count).round().clamp_min(1).minimum(count - 1)
+        tail = torch.where(count == 1, (fraction * lengths).ceil().long(), held * lengths)
+        head = torch.where(count == 1, (lengths - tail).clamp_min(1), lengths - tail)
 
-        def part(starts: Tensor, lengths: Tensor) -> Labelled:
+        def part(frames: Frames, starts: Tensor, lengths: Tensor) -> Labelled:
             kept = chosen & (lengths > 0)
             _, labels = self.labels[kept].unique(return_inverse=True)
-            return Labelled(self.frames.gather(starts[kept], lengths[kept]), labels)
+            return Labelled(frames.gather(starts[kept], lengths[kept]), labels)
 
-        return part(self.frames.offsets[:-1], head), part(self.frames.offsets[1:] - tail, tail)
+        fitted = [
+            part(f, f.offsets[:-1], -(-f.lengths * head // lengths)) for f in (self.frames, *copies)
+        ]
+        return Labelled.joined(*fitted), part(self.frames, self.frames.offsets[1:] - tail, tail)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from spkid_torch.files import atomic, read_csv, write_csv
-from spkid_torch.report.runs import CONFUSION_SUFFIX, PREDICTIONS, Prediction
+from spkid_torch.report.runs import CONFUSION_SUFFIX, PREDICTIONS, SKIPPED, Prediction
 
 _REMOVED = "(removed)"
 
@@ -24,9 +24,13 @@ def erase(model: Path, names: Collection[str]) -> None:
         write_csv(
             folder / PREDICTIONS, Prediction._fields, [[*r[:3], float(r[3]), r[4]] for r in rows]
         )
-        for figure in [*folder.glob(f"events.out.*{CONFUSION_SUFFIX}"), folder / "report.html"]:
+        for figure in [
+            *folder.glob(f"events.out.*{CONFUSION_SUFFIX}"),
+            folder / "report.html",
+            *folder.glob("report/most-confused*"),
+        ]:
             figure.unlink(missing_ok=True)
-    if (log := folder / "train.log").exists():
+    for log in filter(Path.exists, (folder / "train.log", folder / SKIPPED)):
         lines = log.read_text(encoding="utf-8", errors="replace").splitlines(keepends=True)
         with atomic(log, "w") as file:
             file.writelines(line for line in lines if not named.search(line))

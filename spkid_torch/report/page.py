@@ -1,6 +1,7 @@
 """A sweep as one HTML page that needs no other file."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
@@ -12,7 +13,9 @@ from spkid_torch.report.runs import SYNTHETIC
 from spkid_torch.report.sweep import Sweep
 
 
-def write_page(sweep: Sweep, title: str, unfinished: list[Path], path: Path) -> None:
+def write_page(
+    sweep: Sweep, figures: Mapping[str, Figure], title: str, unfinished: list[Path], path: Path
+) -> None:
     def inline(figure: Figure) -> str:
         return f"data:image/svg+xml;base64,{b64encode(plots.encoded(figure, 'svg')).decode()}"
 
@@ -22,10 +25,7 @@ def write_page(sweep: Sweep, title: str, unfinished: list[Path], path: Path) -> 
         sweep=sweep,
         warning=SYNTHETIC if sweep.synthetic else None,
         unfinished=unfinished,
-        intervals=inline(plots.intervals(sweep)),
-        times=inline(plots.time_against_accuracy(sweep)),
-        heat_maps=inline(plots.heat_maps(sweep)),
-        curves={key: inline(plots.curve(sweep, key)) for key in sweep.swept if key != "seed"},
+        figures={title: inline(figure) for title, figure in figures.items()},
     )
     with atomic(path, "w") as file:
         file.write(page)

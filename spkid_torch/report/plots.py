@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from torch import Tensor
@@ -21,7 +22,6 @@ from spkid_torch.report.sweep import (
     SECONDS,
     Sweep,
     grouped,
-    matched,
     pooled,
     shape_of,
     sortable,
@@ -90,59 +90,87 @@ def confusion(counts: Counter[tuple[str, str]], synthetic: bool) -> Figure:
     return figure
 
 
+def of_sweep(sweep: Sweep) -> dict[str, Figure]:
+    """All its figures, by title."""
+    figures = {"Accuracy": intervals(sweep), "Time against accuracy": time_against_accuracy(sweep)}
+    curves = {name: runs[0].tradeoff for name, runs in sweep.compared.items()}
+    if curves := {name: each for name, each in curves.items() if each}:
+        figures["DET curves"] = det(curves)  # type: ignore[arg-type]
+    if any(len(set(map(shape_of, runs))) > 1 for runs in sweep.methods.values()):
+        figures["Accuracy by S and D"] = heat_maps(sweep)
+    swept = [key for key in sweep.swept if key not in ("seed", "split.fold")]
+    return figures | {f"Accuracy over {key}": curve(sweep, key) for key in swept}
+
+
 def heat_maps(sweep: Sweep) -> Figure:
-    """Accuracy by S and D, a map a method, all on one colour scale."""
-    cells = {
-        (method, *shape): group
+    """Accuracy by S and D: a map a method, of the values that it ran, all on one colour scale."""
+    maps = {
+        method: {
+            shape: 100 * fmean(r.accuracy for r in own)
+            for shape, own in grouped(runs, shape_of).items()
+        }
         for method, runs in sweep.methods.items()
-        for shape, group in grouped(runs, shape_of).items()
     }
-    means = {cell: 100 * fmean(run.accuracy for run in runs) for cell, runs in cells.items()}
-    sizes, dims = (sorted({cell[axis] for cell in cells}) for axis in (1, 2))
-    columns = min(len(sweep.methods), max(1, 16 // (len(dims) + 1)), 4)
-    rows = -(-len(sweep.methods) // columns)
-    size = columns * (0.9 + 0.55 * max(len(dims), 2)), rows * (0.95 + 0.38 * len(sizes))
+    axes_of = {
+        m: [sorted({shape[axis] for shape in own}) for axis in (0, 1)] for m, own in maps.items()
+    }
+    high, wide = (max(len(each[axis]) for each in axes_of.values()) for axis in (0, 1))
+    columns = min(len(maps), max(1, 16 // (wide + 1)), 4)
+    rows = -(-len(maps) // columns)
+    size = 1 + columns * (0.9 + 0.55 * max(wide, 2)), max(rows * (0.95 + 0.38 * high), 2.2)
     figure = Figure(size, layout="constrained")
     # Errors on a log scale, since the differences that matter are those near 100%.
-    shade = {cell: -np.log(100.5 - mean) for cell, mean in means.items()}
-    low, high = min(shade.values()) - 0.1, max(shade.values())
-    for place, method in enumerate(sweep.methods, 1):
+    errors = [100.5 - mean for own in maps.values() for mean in own.values()]
+    scale = LogNorm(min(errors), 1.1 * max(errors))
+    for place, (method, (sizes, dims)) in enumerate(axes_of.items(), 1):
         axes = figure.add_subplot(rows, columns, place, xlabel="D", ylabel="S")
-        grid = [[shade.get((method, s, d), np.nan) for d in dims] for s in sizes]
-        axes.imshow(grid, "Blues", aspect="auto", vmin=low, vmax=high)
-        for cell in (cell for cell in cells if cell[0] == method):
-            colour = "white" if shade[cell] > low + 0.6 * (high - low) else "black"
-            spot = dims.index(cell[2]), sizes.index(cell[1])
-            axes.text(*spot, f"{means[cell]:.1f}", ha="center", va="center", color=colour, size=9)
+        grid = [[100.5 - maps[method].get((s, d), np.nan) for d in dims] for s in sizes]
+        image = axes.imshow(grid, "Blues_r", scale, aspect="auto")
+        for (s, d), mean in maps[method].items():
+            colour = "white" if scale(100.5 - mean) < 0.4 else "black"
+            spot = dims.index(d), sizes.index(s)
+            axes.text(*spot, f"{mean:.1f}", ha="center", va="center", color=colour, size=9)
         axes.set_xticks(range(len(dims)), map(str, dims))
-        axes.set_yticks(range(len(sizes)), map(str, sizes))
+        axes.set_yticks(range(len(sizes)), [str(each or "") for each in sizes])
         axes.set_title(method, parse_math=False)
+    bar = figure.colorbar(image, ax=figure.axes, label="accuracy %")
+    ticks = np.geomspace(min(errors), max(errors), 5)
+    bar.set_ticks(ticks.tolist(), labels=[f"{100.5 - each:.1f}" for each in ticks])
+    bar.ax.minorticks_off()
+    bar.ax.invert_yaxis()
     return figure
 
 
 def curve(sweep: Sweep, key: str) -> Figure:
-    """Accuracy over one setting, with 95% intervals."""
-    figure, axes = _axes(sweep.synthetic, xlabel=_SYMBOLS.get(key, key), ylabel="accuracy %")
-    values = sorted({run.settings[key] for run in sweep.runs if key in run.settings}, key=sortable)
-    for place, (method, runs) in enumerate(sweep.methods.items()):
-        groups = grouped(runs, lambda run: run.settings.get(key, ...))
-        if ... in groups:  # The method has no such setting, and is the line to beat.
-            axes.axhline(100 * pooled(runs)[0], color=f"C{place}", ls="--", label=method)
-            continue
-        spots = np.array([spot for spot, value in enumerate(values) if value in groups])
-        mean, low, high = 100 * np.array([pooled(groups[values[spot]]) for spot in spots]).T
-        shift = 0.04 * (place - (len(sweep.methods) - 1) / 2)
-        bars = np.abs([mean - low, high - mean])
-        axes.errorbar(spots + shift, mean, bars, capsize=3, label=method, **_style(place))
-    labels = [str(value)[-18:] for value in values]
-    axes.set_xticks(range(len(values)), labels, parse_math=False)
-    figure.legend(loc="outside right upper", frameon=False)
+    """Accuracy over one setting: a panel for each method that has several values of it."""
+    panels = {
+        m: grouped(runs, lambda run: run.settings.get(key)) for m, runs in sweep.methods.items()
+    }
+    panels = {method: groups for method, groups in panels.items() if len(groups) > 1}
+    columns = min(len(panels), 3)
+    figure = Figure((3.6 * columns, 2.8 * -(-len(panels) // columns)), layout="constrained")
+    for place, (method, groups) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(
+            -(-len(panels) // columns), columns, place, sharey=next(iter(figure.axes), None)
+        )
+        values, style = sorted(groups, key=sortable), _style(list(sweep.methods).index(method))
+        mean, low, high = 100 * np.array([pooled(groups[value]) for value in values]).T
+        axes.plot(mean, **style)
+        axes.fill_between(range(len(values)), low, high, color=style["color"], alpha=0.15, lw=0)
+        axes.set_xticks(range(len(values)), [_brief(each) for each in values], parse_math=False)
+        axes.set(xlabel=_SYMBOLS.get(key, key), ylabel="accuracy %")
+        axes.set_title(method + " (synthetic)" * sweep.synthetic, parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
+def _brief(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)[-12:]
+
+
 def intervals(sweep: Sweep) -> Figure:
-    figure, axes = _axes(sweep.synthetic, xlabel="mean accuracy %, with its 95% interval")
-    for place, runs in enumerate(matched(sweep.methods).values()):
+    figure, axes = _axes(sweep.synthetic, xlabel="accuracy %, with its 95% interval")
+    for place, runs in enumerate(sweep.compared.values()):
         mean, low, high = 100 * np.array(pooled(runs))
         axes.errorbar(
             mean, place, xerr=np.abs([[mean - low], [high - mean]]), capsize=3, **_style(place)
@@ -168,14 +196,16 @@ def _style(place: int) -> dict[str, Any]:
     return {"color": f"C{place}", "marker": _MARKERS[place % len(_MARKERS)]}
 
 
-def det(tradeoff: Tradeoff) -> Figure:
+def det(curves: dict[str, Tradeoff]) -> Figure:
     """Misses against false accepts, on normal-deviate scales."""
     figure, axes = _axes(size=(5, 5), xlabel="false accepts %", ylabel="misses %", title="DET")
     deviate = np.vectorize(lambda share: NormalDist().inv_cdf(min(max(share, 1e-6), 1 - 1e-6)))
     ticks, labels = deviate(_DET_PERCENTS / 100), [f"{percent:g}" for percent in _DET_PERCENTS]
-    axes.plot(deviate(tradeoff.false_accepts.numpy()), deviate(tradeoff.misses.numpy()))
-    equal = tradeoff.equal_error_rate()
-    axes.plot(deviate(equal), deviate(equal), "o", label=f"EER {equal:.1%}")
+    for place, (name, tradeoff) in enumerate(curves.items()):
+        equal = tradeoff.equal_error_rate()
+        axes.plot(*(deviate(each.numpy()) for each in tradeoff), color=f"C{place}")
+        label = f"{name} EER {equal:.1%}".replace("$", r"\$").strip("_ ")
+        axes.plot(deviate(equal), deviate(equal), label=label, **_style(place))
     axes.set_xticks(ticks, labels)
     axes.set_yticks(ticks, labels)
     axes.set(xlim=(ticks[0] - 0.2, 0), ylim=(ticks[0] - 0.2, 0))

@@ -8,12 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spkid_torch.errors import SpkidError
 from spkid_torch.files import read_csv
 
+if TYPE_CHECKING:
+    from spkid_torch.evaluation.metrics import Tradeoff
+
 METRICS, PREDICTIONS = "metrics.json", "predictions.csv"
+SCORES, SKIPPED = "scores.npz", "skipped.csv"
 CONFUSION_SUFFIX = ".confusion"
 """Ends the name of the one TensorBoard events file that shows speakers' names."""
 UNKNOWN = "unknown"
@@ -62,6 +66,9 @@ def summary(metrics: Mapping[str, Any]) -> str:
             f"accuracy {metrics['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}),"
             f" {counts['correct']} of {counts['test_clips']} clips, {counts['speakers']} speakers"
         )
+        line += f", EER {metrics['eer']:.1%}" if metrics.get("eer") is not None else ""
+        others = list(metrics.get("conditions", {}).items())[1:]
+        line += "".join(f"; {name} {each['accuracy']:.1%}" for name, each in others)
     return f"{line} [{SYNTHETIC}]" if metrics["synthetic"] else line
 
 
@@ -77,7 +84,8 @@ class Run:
 
     @property
     def method(self) -> str:
-        return str(self.settings["model.name"])
+        augment = self.settings.get("augment")
+        return f"{self.settings['model.name']}{f' + {augment}' if augment else ''}"
 
     @property
     def corpus(self) -> str:
@@ -92,6 +100,19 @@ class Run:
         """The time of the stages but LBG, whose steps one job runs for all that share the cache."""
         stages = set(self.metrics["settings"]["model"]["stages"]) - {"lbg"}
         return sum(self.metrics["seconds"].get(stage, 0.0) for stage in stages)
+
+    @cached_property
+    def tradeoff(self) -> "Tradeoff | None":
+        """The DET curve of the clean test clips."""
+        import numpy as np  # `spkid --help` imports this module.
+        import torch
+
+        from spkid_torch.evaluation.metrics import verification
+
+        if not (self.folder / SCORES).exists():
+            return None
+        with np.load(self.folder / SCORES) as arrays:
+            return verification(*(torch.from_numpy(arrays[name]) for name in ("clean", "labels")))
 
     @cached_property
     def predictions(self) -> list[Prediction]:

@@ -7,10 +7,10 @@ from functools import cached_property, partial
 from itertools import combinations
 from math import fsum
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any, NamedTuple, TypeVar
 
-from spkid_torch.evaluation.metrics import sign_test, wilson_interval
+from spkid_torch.evaluation.metrics import holm, sign_test, wilson_interval
 from spkid_torch.report.runs import Run, confusions
 
 K = TypeVar("K", bound=Hashable)
@@ -35,10 +35,8 @@ class PairedTest(NamedTuple):
     losses: int
     errors: float
     other_errors: float
-
-    @property
-    def p(self) -> float:
-        return float(f"{sign_test(self.wins, self.losses):.2g}")
+    p: float = 1.0
+    """Holm-corrected over all the sweep's pairs."""
 
 
 def grouped(runs: Iterable[Run], key: Callable[[Run], K]) -> dict[K, list[Run]]:
@@ -63,7 +61,7 @@ def pooled(runs: list[Run]) -> tuple[float, float, float]:
     return accuracy, *wilson_interval(accuracy * clips, clips)
 
 
-def matched(methods: dict[str, list[Run]]) -> dict[str, list[Run]]:
+def matched(methods: dict[str, list[Run]], shapes: bool = True) -> dict[str, list[Run]]:
     """Each method's runs at the S, features, data, split and seed that every method ran.
 
     A setting in which they share no value, such as each one's default D, is not matched.
@@ -77,6 +75,7 @@ def matched(methods: dict[str, list[Run]]) -> dict[str, list[Run]]:
 
     known = {key for runs in methods.values() for run in runs for key in run.settings}
     outer = [key for key in known if key in _SHAPE or not key.startswith("model.")]
+    outer = [key for key in outer if shapes or not key.startswith(("model.", "features."))]
     keys = [key for key in outer if in_all(partial(conditions, keys=[key]))]
     shared = in_all(partial(conditions, keys=keys))
     return {
@@ -85,9 +84,21 @@ def matched(methods: dict[str, list[Run]]) -> dict[str, list[Run]]:
     }
 
 
-def paired_test(pair: dict[str, list[Run]]) -> PairedTest | None:
+def best_on_validation(runs: list[Run]) -> list[Run]:
+    """One method's runs at the model and feature settings that validated best, over their seeds."""
+
+    def setting(run: Run) -> tuple[Any, ...]:
+        return tuple(x for x in run.settings.items() if x[0].startswith(("model.", "features.")))
+
+    groups = grouped(runs, setting).values()
+    return max(groups, key=lambda own: fmean(r.metrics["validation_accuracy"] or 0 for r in own))
+
+
+def paired_test(pair: dict[str, list[Run]], shapes: bool) -> PairedTest | None:
     """Over the clips that both methods tested in their matched runs, if there are any."""
-    (one, its), (other, theirs) = ((name, by_clip(runs)) for name, runs in matched(pair).items())
+    (one, its), (other, theirs) = (
+        (name, by_clip(runs)) for name, runs in matched(pair, shapes).items()
+    )
     if not (clips := its.keys() & theirs.keys()):
         return None
     wins = sum(its[clip] > theirs[clip] for clip in clips)
@@ -116,13 +127,32 @@ class Sweep:
             self.runs,
             lambda r: f"{r.method} on {names[r.corpus]}" if len(corpora) > 1 else r.method,
         )
-        accuracies = {name: pooled(runs)[0] for name, runs in matched(groups).items()}
+        accuracies = {name: pooled(runs)[0] for name, runs in self._compared(groups).items()}
         return dict(sorted(groups.items(), key=lambda item: accuracies[item[0]]))
 
     @cached_property
+    def validated(self) -> bool:
+        """Whether all trained runs can be chosen among without their test clips."""
+        trained = [run for run in self.runs if run.metrics["settings"]["model"]["stages"]]
+        return all(run.metrics["validation_accuracy"] is not None for run in trained)
+
+    def _chosen(self, methods: dict[str, list[Run]]) -> dict[str, list[Run]]:
+        return {k: best_on_validation(v) for k, v in methods.items()} if self.validated else methods
+
+    def _compared(self, methods: dict[str, list[Run]]) -> dict[str, list[Run]]:
+        return matched(self._chosen(methods), not self.validated)
+
+    @cached_property
+    def compared(self) -> dict[str, list[Run]]:
+        """Each method at its best setting on validation or, without any, at all that they share."""
+        return self._compared(self.methods)
+
+    @cached_property
     def paired_tests(self) -> list[PairedTest]:
-        pairs = combinations(self.methods.items(), 2)
-        return [test for pair in pairs if (test := paired_test(dict(pair)))]
+        pairs = combinations(self._chosen(self.methods).items(), 2)
+        tests = [test for pair in pairs if (test := paired_test(dict(pair), not self.validated))]
+        corrected = holm([sign_test(test.wins, test.losses) for test in tests])
+        return [t._replace(p=float(f"{p:.2g}")) for t, p in zip(tests, corrected, strict=True)]
 
     @cached_property
     def swept(self) -> list[str]:
@@ -147,6 +177,7 @@ class Sweep:
                 *(run.settings.get(key) for key in keys),
                 *(run.metrics["choices"].get(name) for name in chosen),
                 *(_percent(x) for x in (run.accuracy, *run.metrics["accuracy_interval"])),
+                _mean([run], "eer"),
                 run.metrics["counts"]["test_clips"],
                 (held := run.metrics["validation_accuracy"]) and _percent(held),
                 round(run.seconds, 2),
@@ -156,22 +187,64 @@ class Sweep:
             for method, runs in self.methods.items()
             for run in sorted(runs, key=lambda r: [sortable(r.settings.get(k)) for k in keys])
         ]
-        measures = ["accuracy %", "95% low", "95% high", "clips", "validation %", SECONDS]
+        measures = ["accuracy %", "95% low", "95% high", "EER %", "clips", "validation %", SECONDS]
         names = ["S", "D", *self.swept, *(f"chosen {name}" for name in chosen)]
         return Table("Runs", ["method", *names, *measures, "speech", "folder"], rows)
 
+    def tables(self) -> list[Table]:
+        return [
+            self.means(),
+            self.conditions(),
+            self.comparisons(),
+            self.most_confused(),
+            self.table(),
+        ]
+
     def means(self) -> Table:
+        rows = []
+        for name, runs in self.compared.items():
+            repeats = grouped(
+                runs, lambda run: (run.settings["seed"], run.settings.get("split.fold"))
+            )
+            accuracies = [fmean(run.accuracy for run in own) for own in repeats.values()]
+            values = {
+                key: {r.settings.get(key) for r in self.methods[name]} for key in runs[0].settings
+            }
+            varied = [
+                k for k, v in values.items() if len(v) > 1 and k.startswith(("model.", "features."))
+            ]
+            rows.append(
+                [
+                    name,
+                    len(runs),
+                    *map(_percent, pooled(runs)),
+                    _percent(stdev(accuracies)) if len(accuracies) > 1 else None,
+                    _mean(runs, "eer"),
+                    _mean(runs, "min_dcf", 1, 3),
+                    round(fmean(run.seconds for run in runs), 2),
+                    " ".join(f"{key}={runs[0].settings[key]}" for key in varied * self.validated),
+                ]
+            )
+        header = ["method", "runs", "accuracy %", "95% low", "95% high", "SD", "EER %", "minDCF"]
+        return Table("Methods", [*header, SECONDS, "chosen on validation"], rows)
+
+    def conditions(self) -> Table:
+        names = list(
+            {name: None for run in self.runs for name in run.metrics.get("conditions", ())}
+        )
         rows = [
             [
-                name,
-                len(runs),
-                *map(_percent, pooled(runs)),
-                round(fmean(r.seconds for r in runs), 2),
+                method,
+                *(
+                    _mean(runs, key, condition=name)
+                    for key in ("accuracy", "eer")
+                    for name in names
+                ),
             ]
-            for name, runs in matched(self.methods).items()
+            for method, runs in self.compared.items()
         ]
-        header = ["method", "runs", "mean accuracy %", "95% low", "95% high", f"mean {SECONDS}"]
-        return Table("Methods", header, rows)
+        header = ["method", *(f"{name} %" for name in names), *(f"{name} EER" for name in names)]
+        return Table("Conditions", header, rows if len(names) > 1 else [])
 
     def comparisons(self) -> Table:
         rows = [
@@ -185,7 +258,7 @@ class Sweep:
             ]
             for test in self.paired_tests
         ]
-        header = ["method", "against", "fewer errors %", "clips better", "clips worse", "p"]
+        header = ["method", "against", "fewer errors %", "clips better", "clips worse", "Holm p"]
         return Table("Paired tests", header, rows)
 
     def verdict(self) -> str:
@@ -212,6 +285,16 @@ class Sweep:
 
 def shape_of(run: Run) -> tuple[Any, ...]:
     return tuple(run.settings.get(key, 0) for key in _SHAPE)
+
+
+def _mean(
+    runs: list[Run], key: str, scale: int = 100, digits: int = 1, condition: str = ""
+) -> float | None:
+    places = (
+        r.metrics.get("conditions", {}).get(condition, {}) if condition else r.metrics for r in runs
+    )
+    values = [each[key] for each in places if each.get(key) is not None]
+    return round(scale * fmean(values), digits) if values else None
 
 
 def _percent(share: float, digits: int = 1) -> float:

@@ -45,6 +45,8 @@ class Stored:
     from_run: bool = False
     """Whether it is just as training left it, so that training again may replace it."""
     false_accept: float = 0.05
+    shortest: float = 0.25
+    """The fewest seconds of sound in a usable clip."""
     telephone: Band | None = None
     """The same speakers as they sound over a telephone line."""
 

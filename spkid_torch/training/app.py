@@ -38,6 +38,11 @@ def run_name(*, _root_: DictConfig) -> str:
     values = {symbol: OmegaConf.select(_root_, key) for key, symbol in _SYMBOLS.items()}
     words = [f"{symbol}{value}" for symbol, value in values.items() if value is not None]
     identity = {key: value for key, value in config.items() if key not in _NOT_IN_NAME}
+    reader = str(config["data"].get("_target_")).split(".")[-2:][0]
+    corpus = Path(str(config["data"].get("path") or reader)).stem[:24]
+    words += [corpus, f"seed{config.get('seed')}"] + [f"fold{config['split'].get('fold')}"] * bool(
+        config["split"].get("folds")
+    )
     return _folder_name([str(_root_.model.name), *words], identity)
 
 

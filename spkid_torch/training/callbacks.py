@@ -57,7 +57,8 @@ class Recorder(L.Callback):
             )
             for logger in module.loggers if planned.final and curve | rate else ():
                 logger.log_metrics(
-                    {f"train/{k}": v for k, v in (curve | rate).items()}, planned.tick
+                    {f"train/{planned.step.key}/{k}": v for k, v in (curve | rate).items()},
+                    planned.tick,
                 )
         name, totals = last.step.key if last.final else "validation", module.progress.seconds
         totals[name] = totals.get(name, 0) + seconds

@@ -1,9 +1,9 @@
 """From listed clips to labelled frames."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from spkid_torch.audio.clips import Clip
-from spkid_torch.audio.conditions import Conditions
+from spkid_torch.audio.conditions import Conditions, Played
 from spkid_torch.audio.decoding import Source
 from spkid_torch.audio.extraction import Extractor, on_all_cores
 from spkid_torch.corpora.cache import Features, cached_features, extracted
@@ -46,9 +46,11 @@ class Corpus:
     cache: Path | None
     held: Mapping[Clip, Source] = field(default_factory=dict)
     """What the clips that are in no file stand for."""
+    augment: Sequence[Played] = ()
+    """Each gives a copy of every training clip."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Corpus, (self.training, self.testing, self.extractor, self.cache, self.held)
+        return Corpus, tuple(getattr(self, each.name) for each in fields(self))
 
     @cached_property
     def names(self) -> list[str]:
@@ -63,23 +65,55 @@ class Corpus:
 
     @cached_property
     def _features(self) -> Features:
-        clips = list(self._rows)
+        return self._extracted(list(self._rows), None)
+
+    def _extracted(self, clips: list[Clip], played: Played | None) -> Features:
+        extractor = replace(self.extractor, played=played)
         with tqdm(total=len(clips), desc="features", unit="clip", leave=False, disable=None) as bar:
             if self.cache:
-                return cached_features(clips, self.extractor, self.cache, bar.update)
-            return extracted([self.held.get(c, c) for c in clips], self.extractor, bar.update)
+                return cached_features(clips, extractor, self.cache, bar.update)
+            return extracted([self.held.get(c, c) for c in clips], extractor, bar.update)
 
     @cached_property
     def key(self) -> str:
-        """Stands for the training frames and their labels."""
-        return key_of(self._features.key, [(self._rows[c], c.speaker) for c in self.training])
+        """Stands for the training frames, their labels and their sessions."""
+        rows = [(self._rows[clip], clip.speaker, clip.session) for clip in self.training]
+        return key_of(self._features.key, rows, [each.key for each in self._copies])
 
     @cached_property
     def speech(self) -> Labelled:
+        """Without the copies."""
         return Labelled(*self._labelled(self.training))
 
-    def tests(self) -> list[Batch]:
-        return batches(*self._labelled(self.testing)) if self.testing else []
+    @cached_property
+    def _copies(self) -> list[Features]:
+        return [self._extracted(self.training, played) for played in self.augment]
+
+    def with_copies(self) -> Labelled:
+        copies = (Labelled(each.frames, self.speech.labels) for each in self._copies)
+        return self.speech.joined(*copies)
+
+    def held_out(self, fraction: float, seed: int) -> tuple[Labelled, Labelled]:
+        """Speech to fit on, with its copies, and speech to validate on."""
+        sessions = [(clip.speaker, clip.session or "") for clip in self.training]
+        several = Counter(speaker for speaker, _ in set(sessions))
+        keys = [key if several[key[0]] > 1 else at for at, key in enumerate(sessions)]
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+        units = torch.tensor([numbers[key] for key in keys])
+        return self.speech.hold_out(fraction, seed, units, [each.frames for each in self._copies])
+
+    @property
+    def one_session(self) -> bool:
+        """Whether most speakers' training clips are of a single session."""
+        return 2 * sum(
+            len({c.session for c in own}) == 1 for own in self._by_speaker.values()
+        ) > len(self.names)
+
+    def tests(self, played: Played | None = None) -> list[Batch]:
+        if not self.testing:
+            return []
+        frames, labels = self._labelled(self.testing)
+        return batches(self._extracted(self.testing, played).frames if played else frames, labels)
 
     def _labelled(self, clips: list[Clip]) -> tuple[Frames, Tensor]:
         numbers = {name: number for number, name in enumerate(self.names)}

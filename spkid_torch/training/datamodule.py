@@ -21,6 +21,8 @@ from spkid_torch.models.labelled import Labelled
 from spkid_torch.training import presets
 from spkid_torch.training.corpus import Corpus, batches
 
+_PIECE_SECONDS = 1.0
+
 
 class SpeakerDataModule(L.LightningDataModule):
     """Training, validation and test speech for a `SpeakerModule`.
@@ -80,9 +82,9 @@ class SpeakerDataModule(L.LightningDataModule):
                 *self._sides, Extractor(front_end, self.channel), self._cache, self._held
             )
 
-    def divide(self, speech: Labelled) -> tuple[Labelled, Labelled]:
+    def divide(self) -> tuple[Labelled, Labelled]:
         """The training speech as a part to fit on and a part to validate on."""
-        return speech.hold_out(self.held_out, self.seed)
+        return self.corpus.held_out(self.held_out, self.seed)
 
     def train_dataloader(self) -> "Batches":
         """A batch is a step's number, since a step reads all the speech or draws its own."""
@@ -90,7 +92,12 @@ class SpeakerDataModule(L.LightningDataModule):
         return Batches(range(len(module.plan)))
 
     def val_dataloader(self) -> "Batches":
-        validation = self.divide(self.corpus.speech)[1]
+        """Whole clips of the training session are too easy to tell settings apart, so are cut."""
+        validation = self.divide()[1]
+        if self.corpus.one_session:
+            validation = validation.cut(
+                round(_PIECE_SECONDS / self.corpus.extractor.front_end.hop_seconds)
+            )
         return Batches(batches(validation.frames, validation.labels))
 
     def test_dataloader(self) -> "Batches":

@@ -12,13 +12,17 @@ from hydra.utils import instantiate
 
 from spkid_torch import background, kernels, storage
 from spkid_torch.audio.clips import as_path
+from spkid_torch.audio.conditions import NAMES, Conditions, Played
 from spkid_torch.audio.extraction import Extractor
 from spkid_torch.corpora.keys import key_of, own_code, plugin_code
+from spkid_torch.corpora.listing import as_list
 from spkid_torch.corpora.splits import check_amounts, split_clips
 from spkid_torch.devices import chosen_device, device_name
 from spkid_torch.errors import SettingError, in_brief, require
+from spkid_torch.files import write_csv
 from spkid_torch.models.recipe import Recipe
 from spkid_torch.parts import located
+from spkid_torch.report.runs import SKIPPED
 from spkid_torch.settings import build, check, check_names
 from spkid_torch.training import presets, progress, results
 from spkid_torch.training.corpus import Corpus
@@ -28,7 +32,18 @@ log = logging.getLogger(__name__)
 
 _WORD_SECONDS = 0.03  # The shortest clip that holds a frame, for training on isolated words.
 _TENSORBOARD = "lightning.pytorch.loggers.TensorBoardLogger"
-_DECIDING = "model", "seed", "channel", "backend", "held_out", "validate", "logger", "callbacks"
+_DECIDING = (
+    "model",
+    "seed",
+    "channel",
+    "backend",
+    "held_out",
+    "validate",
+    "logger",
+    "callbacks",
+    "test",
+    "conditions",
+)
 """What a run's files depend on, besides the features, the split, the background and the code."""
 
 
@@ -40,7 +55,16 @@ class Job:
         self.config = {**config, "data": _with_absolute_path(options.data)}
         self.trainer_options = TrainerOptions.of(options.trainer)
         kernels.use(options.backend)
-        check_amounts(**options.split)
+        build(check_amounts, options.split, "split")
+        conditions = build(Conditions.of, options.conditions, "conditions")
+        tested, copied = map(as_list, (options.test["conditions"], options.augment))
+        for name in *tested, *copied:
+            require(name in NAMES, f"{name}: is no condition; choose among {', '.join(NAMES)}")
+        require(not {"clean", "short"} & {*copied}, "augment: takes neither clean nor short")
+        self.tested = [Played(name, conditions) for name in tested if name != "clean"]
+        self.augment = [
+            Played(n, conditions, f"{options.seed} {at}") for at, n in enumerate(copied)
+        ]
         self.data = dict(self.config["data"])
         self.reader = located(self.data.pop("_target_", None), "data._target_")
         check(self.reader, self.data, "data")
@@ -62,12 +86,18 @@ class Job:
         options, config, accelerator = self.options, self.config, self.trainer_options.accelerator
         device = chosen_device({"auto": None, "gpu": "cuda"}.get(accelerator, accelerator))
         began = time.perf_counter()
-        shortest = _WORD_SECONDS if self.data.get("words") else Extractor.shortest
-        corpus = Corpus(
-            *split_clips(self.reader(**self.data), **options.split, seed=options.seed),
-            Extractor(self.front_end.to(device), options.channel, shortest),
-            as_path(options.cache) / "features",
+        shortest = (
+            min(options.shortest, _WORD_SECONDS) if self.data.get("words") else options.shortest
         )
+        extractor = Extractor(self.front_end.to(device), options.channel, shortest)
+        clips = self.reader(**self.data)
+        if options.skip_bad:
+            clips, problems = extractor.sorted_out(clips)
+            write_csv(folder / SKIPPED, ["problem"], [[each] for each in problems])
+            if problems:
+                log.warning("Skipped %d unusable clips; see %s", len(problems), folder / SKIPPED)
+        sides = split_clips(clips, **options.split, seed=options.seed)
+        corpus = Corpus(*sides, extractor, as_path(options.cache) / "features", {}, self.augment)
         corpus.check(self.recipe.least_frames)
         seconds = {"features": time.perf_counter() - began}
         fingerprint = key_of(
@@ -124,7 +154,9 @@ class Job:
                 identifier.stored, synthetic=self.reader.__module__.endswith("corpora.synthetic")
             )
             with kernels.use(options.backend):
-                metrics = results.finish(folder, config, corpus, stored, facts, loggers)
+                metrics = results.finish(
+                    folder, config, corpus, stored, facts, loggers, self.tested
+                )
         checkpoint.unlink(missing_ok=True)
         return metrics
 

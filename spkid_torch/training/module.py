@@ -108,6 +108,7 @@ class SpeakerModule(L.LightningModule):
             self.recipe.having(**self.progress.chosen()).settings,
             facts["contributors"],
             narrowband=facts["narrowband"],
+            shortest=facts["shortest"],
         )
         return Identifier(stored, device)
 
@@ -158,13 +159,14 @@ class SpeakerModule(L.LightningModule):
                 {*corpus.names * shaping, *(start.contributors if start else [])}
             ),
             "narrowband": corpus.narrowband,
+            "shortest": corpus.extractor.shortest,
         }
-        final = Training(corpus.speech.to(self.device), options["seed"], names=corpus.names)
+        final = Training(corpus.with_copies().to(self.device), options["seed"], names=corpus.names)
         final.background = start.model.to(self.device) if start else None
         final.augmented = partial(corpus.augmented, options["seed"])
         self._passes = [final]
         if options["validate"] or any(stage.chooses for _, stage in self.recipe.stages):
-            fitted, validation = self.data.divide(final.speech)
+            fitted, validation = (each.to(self.device) for each in self.data.divide())
             self._passes.insert(0, Training(fitted, final.seed, validation, final.background))
         self._make_plan()
         self._val_batches = trainer.limit_val_batches
@@ -209,7 +211,9 @@ class SpeakerModule(L.LightningModule):
         # For callbacks. A logger would wait for the device, so `Recorder` feeds those.
         due = not (step.number and tick % vars(trainer)["log_every_n_steps"]) or step.ends_stage
         if planned.final and due:
-            self.log_dict({f"train/{k}": v for k, v in report.items()}, logger=False, batch_size=1)
+            self.log_dict(
+                {f"train/{step.key}/{k}": v for k, v in report.items()}, logger=False, batch_size=1
+            )
         trainer.val_check_batch = 1
         trainer.limit_val_batches = self._val_batches if self._validation_due(planned) else 0
         return report

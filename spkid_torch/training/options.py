@@ -34,6 +34,11 @@ class Options:
 
     data: dict
     split: dict
+    test: dict
+    augment: list[str] | str | None
+    conditions: dict
+    shortest: float
+    skip_bad: bool
     features: dict
     model: dict
     trainer: dict
@@ -49,7 +54,12 @@ class Options:
     cache: str
 
     def __post_init__(self) -> None:
-        require(self.split.keys() == {"train", "test"}, "split: has only train and test")
+        require(
+            self.split.keys() <= {"train", "test", "folds", "fold"},
+            "split: has only train, test, folds and fold",
+        )
+        require(self.test.keys() == {"conditions"}, "test: has only conditions")
+        require(self.shortest > 0, f"shortest={self.shortest}: must be above 0")
         watching = "validation/" in str(self.callbacks)
         require(self.validate or not watching, "validate=false: a callback monitors validation")
         require(0 < self.held_out < 1, f"held_out={self.held_out}: must be between 0 and 1")

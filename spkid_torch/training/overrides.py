@@ -13,7 +13,7 @@ from spkid_torch.errors import SpkidError
 from spkid_torch.training.options import ALIASES, renamed
 
 _TEXT = re.compile(
-    r"\+{0,2}(data\.(path|store)|cache|background|model\.name"
+    r"\+{0,2}(data\.(path|store|pattern)|conditions\.(rooms|sounds)|model\.(responses|noises)|cache|background|model\.name"
     r"|hydra\.(run\.dir|sweep\.(sub)?dir|job\.name|launcher\.submitit_folder))"
 )
 
@@ -44,7 +44,8 @@ def as_text(argument: str) -> str:
     key, _, value = argument.partition("=")
     if not _TEXT.fullmatch(key) or re.match(r"""['"]|choice\(|.*\$\{|$""", value):
         return argument
-    one = key.lstrip("+").startswith("hydra.") or os.path.lexists(os.path.expanduser(value))  # noqa: PTH111
+    whole = key.lstrip("+").startswith(("hydra.", "data.pattern"))
+    one = whole or os.path.lexists(os.path.expanduser(value))  # noqa: PTH111
     texts = [value] if one else value.split(",")
     return f"{key}={','.join(text if text == 'null' else _quoted(text) for text in texts)}"
 

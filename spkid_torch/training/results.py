@@ -8,15 +8,18 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from omegaconf import OmegaConf
 
 from spkid_torch import kernels, storage
+from spkid_torch.audio.conditions import Played
+from spkid_torch.corpora.listing import as_list
 from spkid_torch.errors import ModelFileError, SpkidError
-from spkid_torch.evaluation.metrics import ranks, wilson_interval
 from spkid_torch.files import atomic, write_csv, write_json
-from spkid_torch.report.runs import METRICS, PREDICTIONS, Prediction, read_run
+from spkid_torch.report.runs import METRICS, PREDICTIONS, SCORES, Prediction, read_run
 from spkid_torch.training.corpus import Corpus
+from spkid_torch.training.testing import measured
 
 MODEL = "model.safetensors"
 
@@ -63,6 +66,7 @@ def finish(
     stored: storage.Stored,
     facts: dict[str, Any],
     loggers: Sequence[Any],
+    conditions: Sequence[Played],
 ) -> dict[str, Any]:
     """Save the model, test it and report."""
     from spkid_torch.training import board  # Lightning is slow to import.
@@ -70,15 +74,22 @@ def finish(
     _refuse_to_lose(folder / MODEL)
     storage.save(replace(stored, from_run=True), folder / MODEL)
     began = time.perf_counter()
-    predictions = predict(corpus, stored)
+    clean, others = (
+        measured(corpus, stored),
+        {each.name: measured(corpus, stored, each) for each in conditions},
+    )
     facts["seconds"]["test"] = time.perf_counter() - began
     tested_on = kernels.resolved(config["backend"], corpus.extractor.front_end.device)
     facts["backend"] = ", then ".join(dict.fromkeys([*facts["backend"], tested_on]))
+    predictions, every = clean.predictions, {"clean": clean} | others
     write_csv(folder / PREDICTIONS, Prediction._fields, predictions)
+    with atomic(folder / SCORES) as file:
+        arrays: dict[str, Any] = {name: each.scores.numpy() for name, each in every.items()}
+        np.savez(file, labels=clean.labels.numpy(), **arrays)
     right, total = sum(each.rank == 1 for each in predictions), len(predictions)
     metrics = {
-        "accuracy": right / total if total else None,
-        "accuracy_interval": wilson_interval(right, total) if total else None,
+        **clean.figures,
+        "conditions": {name: each.figures for name, each in every.items()},
         "synthetic": stored.synthetic,
         "counts": {
             "speakers": len(corpus.names),
@@ -91,24 +102,12 @@ def finish(
         "seed": config["seed"],
         "threads": torch.get_num_threads(),
         "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
-        "settings": {group: config[group] for group in ("model", "features", "data", "split")}
+        "settings": {
+            group: config[group] for group in ("model", "features", "data", "split", "conditions")
+        }
+        | {"augment": "+".join(as_list(config["augment"])), "held_out": config["held_out"]}
         | {"features": stored.front_end.summary() | config["features"]},
     }
     board.publish(loggers, metrics, predictions)
     write_json(folder / METRICS, metrics)
     return metrics
-
-
-def predict(corpus: Corpus, stored: storage.Stored) -> list[Prediction]:
-    """Score every test clip against every speaker, without pruning."""
-    device, names = corpus.extractor.front_end.device, stored.names
-    rows: list[tuple[float, int, int]] = []
-    for frames, labels, _ in corpus.tests():
-        scores = stored.model(frames.to(device)).cpu()
-        rows += zip(
-            *(each.tolist() for each in (*scores.max(1), ranks(scores, labels))), strict=True
-        )
-    return [
-        Prediction(str(clip), clip.speaker, names[best], round(score, 5), rank)
-        for clip, (score, best, rank) in zip(corpus.testing, rows, strict=True)
-    ]
