@@ -98,7 +98,9 @@ def open_set(identifier: Identifier, heard: Heard, owners: Tensor, count: int) -
     return torch.tensor(shares).nanmean(0).tolist()
 
 
-def rows(data: Path, name: str, speakers: int, peers: dict[str, Embedder]) -> Iterator[list[str]]:
+def rows(
+    data: Path, name: str, speakers: int, models: list[str], peers: dict[str, Embedder]
+) -> Iterator[list[str]]:
     """The last speakers of a list, since the calibrator was fitted on the first."""
     places, clips = field.conditions(data, reported=True), manifest.read(data / f"{name}.csv")
     names = sorted({clip.speaker for clip in clips})[-speakers:]
@@ -113,7 +115,7 @@ def rows(data: Path, name: str, speakers: int, peers: dict[str, Embedder]) -> It
         voices, given = {name: [] for name in names}, played(first, enrolment)
         for label, x in zip(labels, given, strict=True):
             voices[names[label]].append(x)
-        ours = [Identifier.create(model=model, device="cpu") for model in MODELS]
+        ours = [Identifier.create(model=model, device="cpu") for model in models]
         for identifier in ours:
             identifier.enroll(voices, sample_rate=RATE)
         others = peers.values() if first == "clean" else []
@@ -134,7 +136,7 @@ def rows(data: Path, name: str, speakers: int, peers: dict[str, Embedder]) -> It
                 for p, m in zip(others, means, strict=True)
             ]
             cells = [f"{100 * each:.1f}" for each in (*closed, *opened, 1 - kept.float().mean())]
-            cells[2 : len(closed)] = cells[2 : len(closed)] or [""] * len(peers)
+            cells[len(closed) : len(closed)] = [""] * (len(peers) - len(others))
             yield [Path(name).name, second + ", both sides" * (first != "clean"), *cells]
 
 
@@ -181,19 +183,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--lists", nargs="*", default=LISTS)
-    parser.add_argument("--speakers", type=int, default=40, help="the most of each list")
+    parser.add_argument("--speakers", type=int, default=24, help="the most of each list")
     parser.add_argument("--only", nargs="+", default=["lists", "sounds", "speed"])
+    parser.add_argument("--models", nargs="+", default=MODELS, help="with one, there are no peers")
     given = parser.parse_args()
-    peers = {"plain CAM++": plain(), "sherpa-onnx": sherpa()}
+    peers = {"plain CAM++": plain(), "sherpa-onnx": sherpa()} if len(given.models) > 1 else {}
     if "speed" in given.only:
         print_table(
             ["files to names", "ms a clip", "speed-up"], speed(given.data, peers["sherpa-onnx"])
         )
     if "lists" in given.only:
-        opened = [f"{m}: {figure}" for m in MODELS for figure in ("strangers pass", "named")]
-        header = ["list", "condition", *MODELS, *peers, *opened, "called empty"]
+        opened = [f"{m}: {figure}" for m in given.models for figure in ("strangers pass", "named")]
+        header = ["list", "condition", *given.models, *peers, *opened, "called empty"]
         print_table(
-            header, (r for n in given.lists for r in rows(given.data, n, given.speakers, peers))
+            header,
+            (
+                r
+                for n in given.lists
+                for r in rows(given.data, n, given.speakers, given.models, peers)
+            ),
         )
     if "sounds" in given.only:
         print_table(

@@ -1,4 +1,4 @@
-"""Fits `spkid_torch/calibration/fitted.json`: `python -m experiments.calibrator DATA`.
+"""Fits `spkid_torch/calibration/fitted.json`: `python -m experiments.calibrator DATA [MODEL]`.
 
 It names as many of the enrolled speakers' clips as it can while, in every corpus, condition and
 size of roster, no more impostors pass than were asked for. It also prints how a fit does on a
@@ -29,11 +29,13 @@ from spkid_torch.errors import AudioError
 
 CORPORA = "corpora/libri-cross", "corpora/an4-8-2", "field/adults", "field/children"
 SPEAKERS, ROSTERS, TRIALS = 30, 24, 48
+STRIDES = {"campplus": 1, "supervector": 2}
+"""Through a long list's speakers. AN4 lists its women first, and the supervector needs both."""
 COUNTS, RATES = (1, 2, 5, 20), (0.01, 0.05, 0.2)
 AMOUNTS = "one clip", "three clips", "all", "all, as one"
 FIXED = {
-    "campplus": {"unit": 0.1, "unlike": 0.4, "alike": 0.7, "cohort": 0},
-    "supervector": {"unit": 1.0, "unlike": 3.0, "alike": 7.0, "cohort": 123},
+    "campplus": {"unit": 0.1, "unlike": 0.4, "alike": 0.7, "cohort": 0, "skew": 0.0},
+    "supervector": {"unit": 1.0, "unlike": 3.0, "alike": 7.0, "cohort": 123, "skew": 0.2},
 }
 # The conditions of enrolment and test. In `shared`, all have one room and one microphone.
 WIDE = [("clean", each) for each in ("clean", "short", "room", "no_bass")]
@@ -58,7 +60,8 @@ def cells(data: Path, kind: str, line: bool) -> Iterator[tuple[tuple[str, ...], 
     extractor, model = listening.on_the_line(extractor, band) if line else extractor, band.model
     for corpus in CORPORA:
         clips = manifest.read(data / f"{corpus}.csv")
-        names = sorted({clip.speaker for clip in clips})[:SPEAKERS]
+        names = sorted({clip.speaker for clip in clips})
+        names = names[: -24 : STRIDES[kind]][:SPEAKERS] if len(names) > SPEAKERS else names
         clips = sorted((c for c in clips if c.speaker in names), key=lambda c: c.speaker)
         labels = torch.tensor([names.index(clip.speaker) for clip in clips])
         tested = torch.tensor([clip.split == "test" for clip in clips])
@@ -129,11 +132,13 @@ def _drawn(
     return Trials(*map(torch.stack, zip(*drawn, strict=True)))
 
 
-def margins(weights: Tensor, trials: Trials, rate: float, claimed: bool) -> tuple[Tensor, Tensor]:
+def margins(
+    weights: Tensor, trials: Trials, rate: float, claimed: bool, skew: float
+) -> tuple[Tensor, Tensor]:
     """By how much impostors pass, and the enrolled are named rightly: `(cells, trials)`."""
     mean, spread = fitted.impostors(weights, trials.predictors, trials.seconds)
     scores, count = trials.scores, trials.scores.shape[-1]
-    over = scores - mean - spread * fitted.deviations(rate, 1 if claimed else count)
+    over = scores - mean - spread * fitted.deviations(rate, 1 if claimed else count, skew)
     if claimed:
         return over[:, :, :TRIALS].flatten(1), (over * trials.owners)[:, :, TRIALS:].sum(3).flatten(
             1
@@ -143,7 +148,7 @@ def margins(weights: Tensor, trials: Trials, rate: float, claimed: bool) -> tupl
     return over[:, :, :TRIALS].flatten(1), over.where(right, -99)[:, :, TRIALS:].flatten(1)
 
 
-def fit(groups: list[Trials], steps: int = 500) -> Tensor:
+def fit(groups: list[Trials], skew: float, steps: int = 500) -> Tensor:
     """Descent on smoothed misses and false accepts. A cell that accepts too many gains weight."""
     weights = torch.zeros(2, 13)
     weights[0, 4] = 2
@@ -157,7 +162,7 @@ def fit(groups: list[Trials], steps: int = 500) -> Tensor:
             size, rate, claimed = task
             rosters = torch.randperm(ROSTERS)[: ROSTERS // 2]
             wrong, right = margins(
-                weights, Trials(*(x[:, rosters] for x in groups[size])), rate, claimed
+                weights, Trials(*(x[:, rosters] for x in groups[size])), rate, claimed, skew
             )
             excess = (wrong > 0).float().mean(1) / rate - 1
             prices[task] = (prices[task] + 0.15 * excess.clamp_max(1)).clamp(-2, 2.5)
@@ -191,17 +196,19 @@ def odds(weights: Tensor, groups: list[Trials]) -> Tensor:
     return found
 
 
-def report(weights: Tensor, groups: list[Trials]) -> list[str]:
+def report(weights: Tensor, groups: list[Trials], skew: float) -> list[str]:
     """At 5%: impostors who pass on average and in the worst cell, and clips that are named."""
-    found = [margins(weights, each, 0.05, claimed) for each in groups for claimed in (False, True)]
+    found = [
+        margins(weights, each, 0.05, claimed, skew) for each in groups for claimed in (False, True)
+    ]
     wrong, right = (torch.cat([(x[side] > 0).float().mean(1) for x in found]) for side in (0, 1))
     figures = wrong.mean(), (wrong > 0.1).float().mean(), wrong.max(), right.mean()
     return [f"{100 * each:.1f}" for each in figures]
 
 
-def main(data: Path) -> None:
-    shipped, rows = {}, []
-    for kind, line in product(FIXED, (False, True)):
+def main(data: Path, kinds: list[str]) -> None:
+    shipped, rows = json.loads(fitted.SHIPPED.read_bytes()), []
+    for kind, line in product(kinds, (False, True)):
         torch.manual_seed(0)
         name = kind + "-telephone" * line
         if not (kept := Path(f"outputs/calibrator/{name}.pt")).exists():
@@ -218,15 +225,20 @@ def main(data: Path) -> None:
             ]
 
         corpora = [Path(corpus).name for corpus in CORPORA]
-        weights = fit(groups(*corpora))
+        weights = fit(groups(*corpora), skew := FIXED[kind]["skew"])
         numbers = {"weights": weights, "odds": odds(weights, groups(*corpora))}
         shipped[name] = FIXED[kind] | {
             k: v.double().round(decimals=3).tolist() for k, v in numbers.items()
         }
         for corpus in corpora:
-            unseen = fit(groups(*set(corpora) - {corpus}))
+            unseen = fit(groups(*set(corpora) - {corpus}), skew)
             rows.append(
-                [name, corpus, *report(unseen, groups(corpus)), *report(weights, groups(corpus))]
+                [
+                    name,
+                    corpus,
+                    *report(unseen, groups(corpus), skew),
+                    *report(weights, groups(corpus), skew),
+                ]
             )
     fitted.SHIPPED.write_text(
         "{\n" + ",\n".join(f'"{k}": {json.dumps(v)}' for k, v in shipped.items()) + "\n}\n"
@@ -238,4 +250,4 @@ def main(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(Path(sys.argv[1]).resolve(), sys.argv[2:] or list(FIXED))

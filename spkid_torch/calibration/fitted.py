@@ -26,6 +26,7 @@ class Fitted(Calibrator, name="fitted"):
         weights: μ's and log σ's, on the speaker's predictors and then on the clip's length.
         odds: the log odds of a match, on its z, 1 and the log of the number of speakers.
         cohort: the size of the S-norm cohort that it was fitted with, or 0.
+        skew: how far the upper tail reaches beyond the normal's, as κ in `z + κ (z² - 1)`.
     """
 
     def __init__(
@@ -36,9 +37,10 @@ class Fitted(Calibrator, name="fitted"):
         unlike: float,
         alike: float,
         cohort: int,
+        skew: float = 0.0,
     ) -> None:
         super().__init__()
-        self.unit, self.weights, self.odds = unit, weights, odds
+        self.unit, self.weights, self.odds, self.skew = unit, weights, odds, skew
         self.unlike, self.alike, self.cohort = unlike, alike, cohort
 
     @classmethod
@@ -50,7 +52,7 @@ class Fitted(Calibrator, name="fitted"):
     ) -> Tensor | None:
         if (found := self._impostors(roster, seconds)) is None:
             return None
-        return found[0] + found[1] * deviations(false_accept, among)
+        return found[0] + found[1] * deviations(false_accept, among, self.skew)
 
     def probabilities(
         self, roster: Roster, seconds: Tensor, scores: Tensor, among: int
@@ -100,9 +102,10 @@ def impostors(weights: Tensor, predictors: Tensor, seconds: Tensor) -> tuple[Ten
     return both[..., 0], both[..., 1].clamp(-2, 2).exp()
 
 
-def deviations(false_accept: float, among: int) -> float:
-    """The z that the best of so many normal scores passes with this probability."""
-    return -NormalDist().inv_cdf(-math.expm1(math.log1p(-false_accept) / max(among, 1)))
+def deviations(false_accept: float, among: int, skew: float) -> float:
+    """The z that the best of so many standard scores passes with this probability."""
+    z = -NormalDist().inv_cdf(-math.expm1(math.log1p(-false_accept) / max(among, 1)))
+    return z + skew * (max(z, 0) ** 2 - 1)
 
 
 @cache
