@@ -161,14 +161,14 @@ def test_two_ranks_match_one_process_under_multirun(tmp_path):
 
 
 def test_two_ranks_resume_after_a_kill(tmp_path):
-    recipe = "split.test=0", "validate=false", "model.batch=128", "trainer.accelerator=cpu"
+    recipe = "split.test=0", "validate=false", "model.batch=512", "trainer.accelerator=cpu"
     ranks = *SMALL, *recipe, "trainer.devices=2", "hydra.run.dir=run", "checkpoint_seconds=0"
     checkpoint = tmp_path / "run/checkpoint.pt"
     with subprocess.Popen(
         command_line("spkid-train", *ranks), cwd=tmp_path, start_new_session=True
     ) as process:
         while process.poll() is None and not (
-            checkpoint.exists() and torch.load(checkpoint)["done"] > 20
+            checkpoint.exists() and torch.load(checkpoint)["done"] > 9
         ):
             time.sleep(0.01)
         os.killpg(process.pid, 9)

@@ -145,9 +145,16 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
     @torch.no_grad()
     def _voices(self) -> Vectors:
         numbers = torch.arange(self.speakers, device=self.statistics.device)
-        size = BLOCK if self.statistics[:1].numel() > _SMALL else 1 << 14
-        blocks = list(map(self.vectors, self.statistics.split(size), numbers.split(size)))
-        return Vectors(*map(torch.cat, zip(*blocks, strict=True)))
+        size = BLOCK if self.statistics[:1].numel() > _SMALL else 1024
+        voices = Vectors(
+            *(x.new_empty(self.speakers, *x.shape[1:]) for x in self.vectors(self.statistics[:1]))
+        )
+        for rows in (slice(at, at + size) for at in range(0, self.speakers, size)):
+            for whole, part in zip(
+                voices, self.vectors(self.statistics[rows], numbers[rows]), strict=True
+            ):
+                whole[rows] = part
+        return voices
 
     def roster(self) -> Roster:
         return self.derived(self._roster)

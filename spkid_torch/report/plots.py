@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from spkid_torch.evaluation.metrics import Tradeoff
@@ -95,7 +95,7 @@ def of_sweep(sweep: Sweep) -> dict[str, Figure]:
     figures = {"Accuracy": intervals(sweep), "Time against accuracy": time_against_accuracy(sweep)}
     curves = {name: runs[0].tradeoff for name, runs in sweep.compared.items()}
     if curves := {name: each for name, each in curves.items() if each}:
-        figures["DET curves"] = det(curves)  # type: ignore[arg-type]
+        figures["DET curves"] = det(curves)
     if any(len(set(map(shape_of, runs))) > 1 for runs in sweep.methods.values()):
         figures["Accuracy by S and D"] = heat_maps(sweep)
     swept = [key for key in sweep.swept if key not in ("seed", "split.fold")]
@@ -181,12 +181,9 @@ def intervals(sweep: Sweep) -> Figure:
 
 
 def time_against_accuracy(sweep: Sweep) -> Figure:
-    figure, axes = _axes(sweep.synthetic, xlabel=SECONDS, ylabel="accuracy %", xscale="log")
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.xaxis.set_minor_formatter(NullFormatter())
+    figure, axes = _axes(sweep.synthetic, xlabel=SECONDS, ylabel="accuracy %")
     for place, (method, runs) in enumerate(sweep.methods.items()):
-        points = [max(run.seconds, 1e-3) for run in runs], [100 * run.accuracy for run in runs]
+        points = [run.seconds for run in runs], [100 * run.accuracy for run in runs]
         axes.plot(*points, ls="", alpha=0.8, label=method, **_style(place))
     figure.legend(loc="outside right upper", frameon=False)
     return figure
@@ -198,7 +195,7 @@ def _style(place: int) -> dict[str, Any]:
 
 def det(curves: dict[str, Tradeoff]) -> Figure:
     """Misses against false accepts, on normal-deviate scales."""
-    figure, axes = _axes(size=(5, 5), xlabel="false accepts %", ylabel="misses %", title="DET")
+    figure, axes = _axes(size=(5, 5), xlabel="false accepts %", ylabel="misses %")
     deviate = np.vectorize(lambda share: NormalDist().inv_cdf(min(max(share, 1e-6), 1 - 1e-6)))
     ticks, labels = deviate(_DET_PERCENTS / 100), [f"{percent:g}" for percent in _DET_PERCENTS]
     for place, (name, tradeoff) in enumerate(curves.items()):

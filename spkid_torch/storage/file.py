@@ -1,9 +1,11 @@
 """The model file: safetensors, with everything that is not a tensor as JSON in its metadata."""
 
+import gc
 import json
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
@@ -53,6 +55,19 @@ def _storable(tensor: Tensor) -> Tensor:
     return tensor.to("cpu", kind, copy=True, memory_format=torch.contiguous_format)
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """With 100,000 speakers, the garbage collector would take a second to find nothing."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+@_without_collecting()
 def load(path: str | os.PathLike[str]) -> Stored:
     metadata, tensors = _read(path)
     version, text = metadata.get("format_version", ""), metadata["spkid_torch"]

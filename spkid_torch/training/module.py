@@ -256,7 +256,10 @@ class SpeakerModule(L.LightningModule):
     def on_validation_epoch_end(self) -> None:
         if self._hits:
             self.progress.validation_accuracy = float(torch.cat(self._hits).double().mean())
-            self.log("validation/accuracy", self.progress.validation_accuracy, sync_dist=True)
+            name, accuracy = "validation/accuracy", self.progress.validation_accuracy
+            self.log(name, accuracy, logger=not self.plan, sync_dist=True)
+            for logger in self.loggers if self.plan else ():  # Lightning would add an epoch curve.
+                logger.log_metrics({name: accuracy}, self.progress.done - 1)
 
     def on_validation_end(self) -> None:
         """Stopping early chooses where the recipe ends, and the final pass then runs that far."""
