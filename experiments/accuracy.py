@@ -185,9 +185,10 @@ def main() -> None:
     parser.add_argument("--lists", nargs="*", default=LISTS)
     parser.add_argument("--speakers", type=int, default=24, help="the most of each list")
     parser.add_argument("--only", nargs="+", default=["lists", "sounds", "speed"])
-    parser.add_argument("--models", nargs="+", default=MODELS, help="with one, there are no peers")
+    parser.add_argument("--models", nargs="+", default=MODELS, help="sherpa-onnx runs beside both")
     given = parser.parse_args()
-    peers = {"plain CAM++": plain(), "sherpa-onnx": sherpa()} if len(given.models) > 1 else {}
+    peers = {"plain CAM++": plain()} if "campplus" in given.models else {}
+    peers |= {"sherpa-onnx": sherpa()} if len(given.models) > 1 else {}
     if "speed" in given.only:
         print_table(
             ["files to names", "ms a clip", "speed-up"], speed(given.data, peers["sherpa-onnx"])

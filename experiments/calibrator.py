@@ -31,6 +31,8 @@ CORPORA = "corpora/libri-cross", "corpora/an4-8-2", "field/adults", "field/child
 SPEAKERS, ROSTERS, TRIALS = 30, 24, 48
 STRIDES = {"campplus": 1, "supervector": 2}
 """Through a long list's speakers. AN4 lists its women first, and the supervector needs both."""
+MARGINS = {"campplus": 0.0, "supervector": 0.5}
+"""Added to μ after the fit. The supervector's impostors vary more from one group to the next."""
 COUNTS, RATES = (1, 2, 5, 20), (0.01, 0.05, 0.2)
 AMOUNTS = "one clip", "three clips", "all", "all, as one"
 FIXED = {
@@ -226,7 +228,9 @@ def main(data: Path, kinds: list[str]) -> None:
 
         corpora = [Path(corpus).name for corpus in CORPORA]
         weights = fit(groups(*corpora), skew := FIXED[kind]["skew"])
-        numbers = {"weights": weights, "odds": odds(weights, groups(*corpora))}
+        raised = weights.clone()
+        raised[0, 4] += MARGINS[kind]
+        numbers = {"weights": raised, "odds": odds(weights, groups(*corpora))}
         shipped[name] = FIXED[kind] | {
             k: v.double().round(decimals=3).tolist() for k, v in numbers.items()
         }

@@ -73,6 +73,12 @@ def cases(
         "`.score`, the long recording": lambda: identifier.score(long),
         "`.verify`": lambda: identifier.verify(name, tests[0]),
         "`.timeline`": lambda: identifier.timeline(long),
+        "`.embed`, all test clips": lambda: identifier.embed(tests),
+        "`.stream`, a minute": lambda: identifier.stream().feed(np.resize(joined, 60 * 16000)),
+        "`.rename`": lambda: copy().rename(name, "new"),
+        "`.merge`": lambda: copy().merge(name, clips[-1].speaker),
+        "`.remove_clip`": lambda: copy().remove_clip(identifier.stored.speakers[0].clips[0]),
+        "`.export`": lambda: identifier.export(work / "graph.onnx"),
         "`.calibrate`, 200 clips": lambda: copy().calibrate(strangers),
         "`.evaluate`": lambda: identifier.evaluate(listed),
         "`spkid enroll`, everyone": lambda: command(

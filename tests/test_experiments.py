@@ -38,7 +38,7 @@ def test_each_experiments_first_job_runs(tmp_path, timit, name):
     assert train(tmp_path, f"experiment={name}", f"data.path={timit}", *jobs[0])["accuracy"] > 0.4
     if name != "dialects":
         elsewhere = configured(f"experiment={name}", "data=folder", "data.path=x", *jobs[-1])
-        assert elsewhere["data"].keys() == {"_target_", "path"}
+        assert elsewhere["data"].keys() == {"_target_", "path", "pattern"}
 
 
 @pytest.mark.parametrize(

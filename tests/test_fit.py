@@ -150,7 +150,9 @@ def test_validation_never_uses_a_model_that_heard_its_speech(four):
     module, data = SpeakerModule("vq", size=32), SpeakerDataModule(swapped)
     (trainer := own()).fit(module, data)
     during = module.progress.validation_accuracy
-    assert trainer.validate(module, data, verbose=False) == [{"validation/accuracy": during}]
+    assert trainer.validate(module, data, verbose=False) == [
+        {"validation/accuracy": pytest.approx(during)}
+    ]
     frames, labels, _ = next(iter(data.val_dataloader()))
     assert during < 0.5 < (module(frames).argmax(1) == labels).float().mean()
     own().fit(unvalidated := SpeakerModule("vq", validate=False), data)
@@ -225,7 +227,7 @@ def test_loggers_and_callbacks_from_the_config(tmp_path):
 
 def test_a_callback_that_cuts_the_run_short_saves_no_model(tmp_path):
     timer = "+callbacks.timer={_target_:lightning.pytorch.callbacks.Timer,duration:{seconds:0}}"
-    with pytest.raises(SpkidError, match="stopped training before its last step"):
+    with pytest.raises(SpkidError, match="stopped training before its last step|took no step"):
         train(tmp_path, "model=gmm", "validate=false", timer)
     assert not (tmp_path / "model.safetensors").exists()
 

@@ -14,7 +14,9 @@ QUICK = "model=vq", "model.size=2", "validate=false"
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [
-        ("+augment.snr=5", "augment: no such setting"),
+        ("+conditions.db=5", "conditions.db: no such setting"),
+        ("augment=[rain]", "rain: is no condition"),
+        ("split.folds=3 split.fold=3", "split.fold=3: must be"),
         ("+size=64", "size: no such setting"),
         ("background=mine.safetensors", "only model=supervector"),
         (

@@ -35,18 +35,17 @@ def test_one_model_under_conditions_and_with_augmentation(tmp_path, voices):
     rooms.mkdir()
     soundfile.write(rooms / "echo.wav", np.eye(4000)[[0, 3000]].sum(0) / 2, 16000)
     given = "data.speakers=12", "data.clips=5", "model=gmm", "model.size=16", "conditions.snr=5"
-    given += "test.conditions=[clean,short,noise,room]", f"conditions.rooms={rooms}"
+    given += "test.conditions=[clean,short,no_bass,room]", f"conditions.rooms={rooms}"
     plain, augmented = (
-        train(tmp_path / str(n), *given, f"augment={a}")
-        for n, a in enumerate(["[]", "[noise,noise]"])
+        train(tmp_path / str(n), *given, f"augment={a}") for n, a in enumerate(["[]", "[no_bass]"])
     )
-    noisy = [each["conditions"]["noise"]["accuracy"] for each in (plain, augmented)]
-    assert noisy[0] + 0.15 < min(plain["accuracy"], noisy[1])
+    thin = [each["conditions"]["no_bass"]["accuracy"] for each in (plain, augmented)]
+    assert thin[0] + 0.15 < min(plain["accuracy"], thin[1])
     arrays = np.load(tmp_path / "0/scores.npz")
-    assert (arrays["noise"].argmax(1) == arrays["labels"]).mean() == noisy[0]
+    assert (arrays["no_bass"].argmax(1) == arrays["labels"]).mean() == thin[0]
     found = metrics.verification(*(torch.from_numpy(arrays[k]) for k in ("clean", "labels")))
     assert (plain["eer"], plain["min_dcf"]) == (found.equal_error_rate(), found.least_cost())
-    assert "gmm + noise+noise" in spkid("report", tmp_path).stdout.partition("Conditions")[2]
+    assert "gmm + no_bass" in spkid("report", tmp_path).stdout.partition("Conditions")[2]
 
 
 @pytest.mark.parametrize("sessions", [1, 3, 7])

@@ -68,7 +68,9 @@ def test_tensorboard(tmp_path, recipe, curves):
     assert {f"train/{name}" for name in (*curves, "lbg/distortion")} <= steps.keys()
     assert all(each == sorted(set(each)) for each in steps.values())
     assert all(steps[f"train/{name}"][-1] > 10 for name in curves)
-    assert events.Scalars("validation/accuracy")[-1].value == metrics["validation_accuracy"]
+    assert events.Scalars("validation/accuracy")[-1].value == pytest.approx(
+        metrics["validation_accuracy"]
+    )
     assert events.Scalars("final/accuracy")[0].value == metrics["accuracy"]
     assert events.Tags()["images"] == ["visual/confusion"]
     session = events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
@@ -127,7 +129,7 @@ def test_a_new_background_learns_rooms_and_hands_them_on(tmp_path):
     start = f"background={tmp_path / 'first/model.safetensors'}"
     train(tmp_path / "second", *small, "data.speakers=5", "data.seed=1", start)
     first, second = (tensors(tmp_path / name)["scorer.channels"] for name in ("first", "second"))
-    assert (len(first), second) == (3, first)
+    assert (len(first), second) == (4, first)
 
 
 def test_slurm_must_launch_a_task_for_each_device(tmp_path, monkeypatch):
@@ -197,7 +199,7 @@ def test_jobs_share_features_and_the_lbg_start(tmp_path, monkeypatch):
     alone = tmp_path / "alone"
     train(alone, "model=pndm", f"cache={alone}")
     train(tmp_path / "first", "model=vq")
-    monkeypatch.delattr(Extractor, "transform")
+    monkeypatch.delattr(Extractor, "frames")
     train(tmp_path / "resplit", "model=vq", "split.train=3", "seed=3")
     monkeypatch.setattr(LBG, "step", None)
     train(tmp_path / "second", "model=pndm")

@@ -77,7 +77,9 @@ def merged(clusters: Clusters, least: float, count: int | None = None) -> np.nda
 
 
 def without_scraps(clusters: Clusters) -> np.ndarray:
-    """Labels that give a cluster of a few windows, too brief to be sure of, to the nearest."""
+    """Labels that give a cluster of a few windows to the nearest, unless it is plainly another."""
     large = clusters.sizes >= min(_LEAST_WINDOWS, clusters.sizes.max())
-    nearest = np.where(large, clusters.likeness(), -np.inf).argmax(1)
+    likeness = np.where(large, clusters.likeness(), -np.inf)
+    nearest = likeness.argmax(1)
+    large |= (clusters.sizes >= _LEAST_WINDOWS / 2) & (likeness.max(1) < SAME / 2)
     return np.unique(np.where(large, np.arange(len(large)), nearest), return_inverse=True)[1]

@@ -67,6 +67,8 @@ class Job:
         ]
         self.data = dict(self.config["data"])
         self.reader = located(self.data.pop("_target_", None), "data._target_")
+        if self.data.get("pattern") is None:  # So that another reader can take a folder's place.
+            self.data.pop("pattern", None)
         check(self.reader, self.data, "data")
         self.front_end = presets.front_end(options.features)
         self.recipe = Recipe.imported(options.model)
