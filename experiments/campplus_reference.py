@@ -39,7 +39,7 @@ def embed(state, features):
                 line(active(x, f"{name}.nonlinear1"), f"{name}.linear1"), f"{name}.nonlinear2"
             )
             segments = avg_pool1d(h, 100, ceil_mode=True)
-            segments = segments[..., torch.arange(h.shape[2]) // 100]
+            segments = segments[..., None].expand(-1, -1, -1, 100).flatten(2)[..., : h.shape[2]]
             context = relu(line(h.mean(2, True) + segments, f"{name}.cam_layer.linear1"))
             mask = line(context, f"{name}.cam_layer.linear2").sigmoid()
             local = line(h, f"{name}.cam_layer.linear_local", padding=dilation, dilation=dilation)

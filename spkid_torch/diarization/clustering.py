@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 
-SAME = 0.6
-"""The likeness from which two clusters are one voice."""
+SAME, SAME_IF_NORMALISED = 0.6, 0.7
+"""The likeness from which two clusters are one voice. Cosines that need a cohort run higher."""
 
 _PRIOR_PAIRS = 6
 _LEAST_WINDOWS = 6

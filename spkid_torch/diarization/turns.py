@@ -140,13 +140,14 @@ def _labelled(
 
     band, totals, parts, fits = stored.bands[-1 if speech.narrowband else 0], [], [], []
     extractor = replace(extractor, front_end=band.front_end)
+    same = clustering.SAME_IF_NORMALISED if band.model.cohort else clustering.SAME
     for own in np.array_split(spans, -(-len(spans) // _WINDOWS_AT_ONCE)):
         clips = [speech.only(np.s_[first:last]) for first, last in own]
         vectors = band.model.embed(extractor.frames(clips)).cpu().numpy()
         windows, labels = clustering.of_windows(vectors, own)
         # Cautiously, since what is joined here stays joined.
         caution = 0.15 if count is None else 0.3
-        labels = clustering.merged(windows.grouped(labels), clustering.SAME + caution)[labels]
+        labels = clustering.merged(windows.grouped(labels), same + caution)[labels]
         parts.append(windows.grouped(labels))
         totals.append(np.eye(labels.max() + 1, dtype="f")[labels].T @ vectors)
         fits.append((vectors @ totals[-1].T, labels))
@@ -159,7 +160,7 @@ def _labelled(
             part.sums,
             part.pairs,
         )
-    voices = clustering.merged(whole, clustering.SAME, count)
+    voices = clustering.merged(whole, same, count)
     if count is None:
         voices = clustering.without_scraps(whole.grouped(voices))[voices]
 
