@@ -33,12 +33,7 @@ def with_speakers(count: int, clip: Path) -> storage.Stored:
 
 
 def main(data: Path, folder: Path, lengths: list[float]) -> None:
-    clip, rows = next((data / "corpora/strangers").rglob("*.flac")), []
-    for count in 10, 100_000:
-        storage.save(with_speakers(count, clip), folder / "model")
-        rows.append([count, timed(lambda: Identifier.load(folder / "model").identify(clip))[0]])
-    print_table(["speakers", "seconds to load and answer a clip"], rows)
-
+    # First, since a child's peak memory counts its parent's.
     talk, rows = list(conversations(data))[-2].samples, []
     for hours in sorted(lengths):
         with soundfile.SoundFile(folder / "long.wav", "w", 16000, 1) as file:
@@ -50,6 +45,12 @@ def main(data: Path, folder: Path, lengths: list[float]) -> None:
         voices = len({line.split()[-1] for line in lines.splitlines()})
         rows.append([hours, time.perf_counter() - began, peak, voices])
     print_table(["hours of 7 voices", "seconds", "GB", "voices found"], rows)
+
+    clip, rows = next((data / "corpora/strangers").rglob("*.flac")), []
+    for count in 10, 100_000:
+        storage.save(with_speakers(count, clip), folder / "model")
+        rows.append([count, timed(lambda: Identifier.load(folder / "model").identify(clip))[0]])
+    print_table(["speakers", "seconds to load and answer a clip"], rows)
 
 
 if __name__ == "__main__":

@@ -8,11 +8,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.sparse import csr_array
 
 SAME, SAME_IF_NORMALISED = 0.6, 0.7
 """The likeness from which two clusters are one voice. Cosines that need a cohort run higher."""
 
 _PRIOR_PAIRS = 6
+_MOST_WITHIN = 0.65  # Windows that are more alike share their words too.
 _LEAST_WINDOWS = 6
 
 
@@ -28,13 +30,13 @@ class Clusters(NamedTuple):
     """The typical cosine of two windows of one voice."""
 
     def grouped(self, labels: np.ndarray) -> Self:
-        members = np.eye(labels.max() + 1, dtype=self.sums.dtype)[labels]
-        sums, pairs = (members.T @ each @ members for each in (self.sums, self.pairs))
-        return self._replace(sums=sums, pairs=pairs, sizes=self.sizes @ members)
+        members = csr_array((np.ones(len(labels), "f"), (labels, np.arange(len(labels)))))
+        sums, pairs = (members @ (members @ each).T for each in (self.sums, self.pairs))
+        return self._replace(sums=sums, pairs=pairs, sizes=members @ self.sizes)
 
     def likeness(self) -> np.ndarray:
         within = self.sums.diagonal() + _PRIOR_PAIRS * self.prior
-        within = np.sqrt(np.maximum(within / (self.pairs.diagonal() + _PRIOR_PAIRS), 1e-4))
+        within = np.sqrt((within / (self.pairs.diagonal() + _PRIOR_PAIRS)).clip(1e-4, _MOST_WITHIN))
         # Clusters that only overlap each other are one stretch of speech.
         across = np.where(self.pairs > 0, self.sums / np.maximum(self.pairs, 1), np.inf)
         likeness = across / np.outer(within, within)

@@ -166,7 +166,7 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
             return plain._replace(frames=0 * plain.frames, cohort=len(self.cohort))
         voices, frames = self.voices(), self.encoder.lengths(self.statistics)
         heard = frames.nonzero().flatten()
-        sample = heard[:: 1 + len(heard) // _MOST_COMPARED]
+        sample = heard[:: 1 + len(heard) // (_MOST_COMPARED if len(heard) < 10_000 else 16)]
         scores = self.scorer(voices, voices.rows(sample))
         scores[sample, torch.arange(len(sample))] = torch.nan
         scores[scores > scores[sample].nanmedian() + self.scorer.twin] = torch.nan

@@ -83,7 +83,7 @@ def test_turns_are_on_the_clock_of_a_player(tmp_path):
     ann, bob = (synthetic.waveform(speaker, 5, 4) for speaker in (0, 1))
     identifier = Identifier.create(device="cpu")
     identifier.enroll({"Ann": (ann, RATE), "Bob": (bob, RATE)})
-    turns = identifier.timeline(video(tmp_path / "a", "webm", {10: ann, 44: bob}))
+    turns = identifier.timeline(video(tmp_path / "a", "webm", {10: ann, 44: bob}), speakers=2)
     assert [turn.speaker for turn in turns] == ["Ann", "Bob"]
     times = [time for turn in turns for time in (turn.start, turn.end)]
     assert times == pytest.approx([10, 14, 44, 48], abs=0.1)
