@@ -227,7 +227,7 @@ def test_loggers_and_callbacks_from_the_config(tmp_path):
 
 def test_a_callback_that_cuts_the_run_short_saves_no_model(tmp_path):
     timer = "+callbacks.timer={_target_:lightning.pytorch.callbacks.Timer,duration:{seconds:0}}"
-    with pytest.raises(SpkidError, match="stopped training before its last step|took no step"):
+    with pytest.raises(SpkidError, match=r"stopped training before its last step|took no step"):
         train(tmp_path, "model=gmm", "validate=false", timer)
     assert not (tmp_path / "model.safetensors").exists()
 
