@@ -11,8 +11,9 @@ from experiments.benchmark.race import Result, fastest
 from experiments.benchmark.scoring import as_sklearn, by_sklearn
 from experiments.benchmark.speech import Corpus, Shape
 from experiments.timing import timed
-from spkid_torch import FeatureSettings, Frames, Identifier
+from spkid_torch import MFCC, FeatureSettings, Frames, Identifier
 from spkid_torch.audio.clips import Clip
+from spkid_torch.calibration import Calibrator
 from spkid_torch.gmm.em import EM
 from spkid_torch.models.labelled import Labelled
 from spkid_torch.models.recipe import run
@@ -45,7 +46,8 @@ def identify(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
         run([LBG(), EM()], Training(s))
         for s in (speech, Labelled(features(training), speech.labels))
     )
-    identifier = Identifier(Stored(model, [Speaker(n, 0, []) for n in names], settings, {}), "cpu")
+    speakers = [Speaker(name, 0, []) for name in names]
+    identifier = Identifier(Stored(MFCC(settings), model, Calibrator(), speakers, {}), "cpu")
     mixtures = as_sklearn(other)
     peers = {
         f"librosa and scikit-learn by {n}": lambda clips, n=n: [
