@@ -20,11 +20,11 @@ from torch.nn.functional import normalize
 from experiments import campplus_reference, field
 from experiments.field import RATE
 from experiments.timing import print_table
-from spkid_torch import Identifier, listening, weights
+from spkid_torch import Identifier, scoring, weights
 from spkid_torch.audio.speech import Speech
 from spkid_torch.background import MODELS
 from spkid_torch.corpora import manifest
-from spkid_torch.evaluation.trials import Heard
+from spkid_torch.evaluation.scored import Scored
 
 LISTS = [f"corpora/{n}" for n in ("libri-cross", "libri-8-2", "libri-3-7", "an4-8-2", "an4-3-7")]
 LISTS += ["field/adults", "field/children"]
@@ -58,16 +58,16 @@ def sherpa() -> Embedder:
     return lambda clips: normalize(torch.tensor(list(map(one, clips))))
 
 
-def heard_by(identifier: Identifier, clips: list[Tensor]) -> tuple[Heard, Tensor]:
+def scored_by(identifier: Identifier, clips: list[Tensor]) -> tuple[Scored, Tensor]:
     """The scores, and which clips they are of. The others were called empty."""
-    extractor = listening.extractor_for(identifier.stored, None)
+    extractor = scoring.extractor_for(identifier.stored, None)
     found = [each for batch in extractor.batches([(x, RATE) for x in clips]) for each in batch]
     speech = [each for each in found if isinstance(each, Speech)]
     kept = torch.tensor([isinstance(each, Speech) for each in found])
-    return listening.hear(identifier.stored, extractor, speech), kept
+    return scoring.score(identifier.stored, extractor, speech), kept
 
 
-def open_set(identifier: Identifier, heard: Heard, owners: Tensor, count: int) -> list[float]:
+def open_set(identifier: Identifier, scored: Scored, owners: Tensor, count: int) -> list[float]:
     """Over random rosters: the others who pass `identify` and `verify`, and own clips named."""
     stored, generator, shares = identifier.stored, torch.Generator().manual_seed(0), []
     for _ in range(ROSTERS):
@@ -81,12 +81,12 @@ def open_set(identifier: Identifier, heard: Heard, owners: Tensor, count: int) -
             for b in stored.bands
         ]
         few = replace(stored.with_bands(bands), speakers=[stored.speakers[at] for at in chosen])
-        part = Heard(
-            heard.scores[:, chosen], heard.seconds, heard.telephone[:, chosen], heard.mixed
+        part = Scored(
+            scored.scores[:, chosen], scored.seconds, scored.telephone[:, chosen], scored.mixed
         )
         best, outside = part.scores.argmax(1, keepdim=True), ~torch.isin(owners, chosen)
         named, verified = (
-            part.scores > listening.thresholds(few, part, None, c) for c in (False, True)
+            part.scores > scoring.thresholds(few, part, None, c) for c in (False, True)
         )
         named, right = named.gather(1, best)[:, 0], chosen[best[:, 0]] == owners
         shares.append(
@@ -109,7 +109,7 @@ def rows(
     enrolment, tests = (list(map(field.samples, side)) for side in sides)
 
     def played(condition: str, side: list[Tensor]) -> list[Tensor]:
-        return [places.heard(condition, x, RATE, number) for number, x in enumerate(side)]
+        return [places.apply(condition, x, RATE, number) for number, x in enumerate(side)]
 
     for first, seconds in ("clean", CONDITIONS), *((each, [each]) for each in BOTH_SIDES):
         voices, given = {name: [] for name in names}, played(first, enrolment)
@@ -125,10 +125,10 @@ def rows(
         for second in seconds:
             audio, closed, opened = played(second, tests), [], []
             for identifier in ours:
-                heard, kept = heard_by(identifier, audio)
-                closed.append((heard.scores.argmax(1) == owners[kept]).sum() / len(owners))
+                scored, kept = scored_by(identifier, audio)
+                closed.append((scored.scores.argmax(1) == owners[kept]).sum() / len(owners))
                 by_count = torch.tensor(
-                    [open_set(identifier, heard, owners[kept], n) for n in COUNTS]
+                    [open_set(identifier, scored, owners[kept], n) for n in COUNTS]
                 )
                 opened += [by_count[:, :2].max(), by_count[:, 2].min()]
             closed += [

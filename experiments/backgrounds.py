@@ -38,21 +38,18 @@ def made(voices: dict, places: Conditions, **settings: object) -> storage.Stored
 
 
 def main(data: Path) -> None:
-    places, voices, calls = (
-        field.conditions(data, reported=False),
-        defaultdict(list),
-        defaultdict(list),
-    )
+    places = field.conditions(data, reported=False)
+    voices = defaultdict(list)
+    calls = defaultdict(list)
     for number, clip in enumerate(folder.read(data / "corpora/background")):
         clean = field.samples(clip)
-        voices[clip.speaker] += [clean, places.heard("room", clean, RATE, number)]
-        calls[clip.speaker].append(places.heard("line", clean, RATE, number))
+        voices[clip.speaker] += [clean, places.apply("room", clean, RATE, number)]
+        calls[clip.speaker].append(places.apply("line", clean, RATE, number))
     storage.save(made(voices, places, **WIDE), background.SHIPPED)
     storage.save(
         made(calls, places, features=TELEPHONE_FEATURES, **TELEPHONE), background.TELEPHONE
     )
 
-    background.CENTRE.write_text(json.dumps([0] * 192))
     identifier = Identifier.create(model="campplus")
     pieces = [part for clips in calls.values() for clip in clips for part in clip.chunk(4)]
     encoder = identifier.model.encoder

@@ -20,7 +20,7 @@ from torch import Tensor
 from experiments import field
 from experiments.field import RATE
 from experiments.timing import print_table
-from spkid_torch import background, listening
+from spkid_torch import background, scoring
 from spkid_torch.audio.conditions import Conditions
 from spkid_torch.calibration import Roster, fitted
 from spkid_torch.corpora import manifest
@@ -58,8 +58,8 @@ class Trials(NamedTuple):
 
 def cells(data: Path, kind: str, line: bool) -> Iterator[tuple[tuple[str, ...], list[Trials]]]:
     stored, places = background.new(kind), field.conditions(data, reported=False)
-    extractor, band = listening.extractor_for(stored, None), stored.bands[line]
-    extractor, model = listening.on_the_line(extractor, band) if line else extractor, band.model
+    extractor, band = scoring.extractor_for(stored, None), stored.bands[line]
+    extractor, model = scoring.for_telephone(extractor, band) if line else extractor, band.model
     for corpus in CORPORA:
         clips = manifest.read(data / f"{corpus}.csv")
         names = sorted({clip.speaker for clip in clips})
@@ -100,7 +100,7 @@ def cells(data: Path, kind: str, line: bool) -> Iterator[tuple[tuple[str, ...], 
 def _played(places: Conditions, condition: str, x: Tensor, corpus: str, number: int) -> Tensor:
     for name in condition.split():
         shared = name == "shared"
-        x = places.heard("anywhere" if shared else name, x, RATE, corpus if shared else number)
+        x = places.apply("anywhere" if shared else name, x, RATE, corpus if shared else number)
     return x
 
 
@@ -213,11 +213,8 @@ def main(data: Path, kinds: list[str]) -> None:
     for kind, line in product(kinds, (False, True)):
         torch.manual_seed(0)
         name = kind + "-telephone" * line
-        if not (kept := Path(f"outputs/calibrator/{name}.pt")).exists():
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            with torch.no_grad():
-                torch.save([(k, list(map(tuple, v))) for k, v in cells(data, kind, line)], kept)
-        found = torch.load(kept)
+        with torch.no_grad():
+            found = list(cells(data, kind, line))
 
         def groups(*corpora: str, found: list = found) -> list[Trials]:
             chosen = [sizes for key, sizes in found if key[0] in corpora]

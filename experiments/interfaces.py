@@ -1,139 +1,125 @@
 """Every command and public method, small and large: `python -m experiments.interfaces CORPORA`."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
+from itertools import islice, product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import soundfile
 
-from experiments.open_set import tested, trained
 from experiments.timing import print_table, timed
-from spkid_torch import Identifier, kernels
+from spkid_torch import Identifier, fit
 from spkid_torch.corpora import manifest
 
-BIN = Path(sys.executable).parent
+Job = Callable[[], object]
+
+RATE = 16000
 
 
-def command(*words: object) -> None:
-    done = subprocess.run(
-        [BIN / str(words[0]), *map(str, words[1:])], capture_output=True, text=True
-    )
-    if done.returncode and words[1] != "verify":
-        sys.exit(done.stderr)
+def command(name: str, *words: object, given: bytes = b"") -> None:
+    line = [Path(sys.executable).with_name(name), *map(str, words)]
+    done = subprocess.run(line, input=given, capture_output=True)
+    if done.returncode and words[0] != "verify":
+        sys.exit(done.stderr.decode())
 
 
-def cases(
+def jobs(
     corpora: Path, work: Path, speakers: int, minutes: int
-) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """So many of libri-3-7's speakers with all their clips, and a recording of that length."""
+) -> dict[str, tuple[Job | None, Job | None]]:
+    """Each job in Python and as a command, on so many of libri-3-7's speakers."""
     work.mkdir()
     clips = manifest.read(corpora / "libri-3-7.csv")[: 10 * speakers]
-    listed, model, long = work / "list.csv", work / "team.safetensors", work / "long.flac"
-    listed.write_text(
-        "path,speaker,split\n" + "".join(f"{c.path},{c.speaker},{c.split}\n" for c in clips)
-    )
-    tests, strangers = [clip.path for clip in tested(listed)], corpora / "strangers"
+    listed, model, long, trials = (work / n for n in ("list.csv", "team", "long.flac", "trials"))
+    rows = "".join(f"{c.path},{c.speaker},{c.split}\n" for c in clips)
+    listed.write_text(f"path,speaker,split\n{rows}")
+    tests, strangers = [c.path for c in clips if c.split == "test"], corpora / "strangers"
+    pairs = islice(product(clips[::10], clips), 40_000)
+    trials.write_text("".join(f"{a.speaker == b.speaker:d} {a.path} {b.path}\n" for a, b in pairs))
     joined = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in tests])
-    soundfile.write(long, np.resize(joined, minutes * 60 * 16000), 16000)
-    name, other = clips[0].speaker, next(strangers.rglob("*.flac"))
-    Identifier.create().save(model)
-    command("spkid", "enroll", model, listed)
-    identifier = Identifier.load(model)
+    soundfile.write(long, np.resize(joined, minutes * 60 * RATE), RATE)
+    live = np.resize(joined, max(minutes // 10, 1) * 60 * RATE).tobytes()
+    name, last, other = clips[0].speaker, clips[-1].speaker, next(strangers.rglob("*.flac"))
+    (team := Identifier.create()).enroll(listed)
+    team.save(model)
+    spkid, clip_id = partial(command, "spkid"), team.info()["speakers"][0]["ids"][0]
 
     def copy() -> Identifier:
-        return Identifier(identifier.stored)
+        return Identifier(team.stored)
 
-    def on_a_copy(verb: str, *words: object) -> None:
-        (work / "copy.safetensors").write_bytes(model.read_bytes())
-        command("spkid", verb, work / "copy.safetensors", *words)
+    def edit(verb: str, *words: object) -> Job:
+        return lambda: spkid(verb, shutil.copy(model, work / "copy"), *words)
+
+    def fresh() -> Path:
+        return Path(tempfile.mkdtemp(dir=work))
 
     def train() -> None:
-        folder = tempfile.mkdtemp(dir=work)
-        command(
-            "spkid-train",
-            "data=manifest",
-            f"data.path={listed}",
-            f"cache={folder}",
-            f"hydra.run.dir={folder}",
-        )
+        places = f"data.path={listed}", f"cache={fresh()}", f"hydra.run.dir={fresh()}"
+        command("spkid-train", "data=manifest", "validate=false", *places)
 
-    yield from {
-        "`Identifier.load`": lambda: Identifier.load(model),
-        "`.save`": lambda: identifier.save(work / "saved.safetensors"),
-        "`.enroll`, everyone": lambda: Identifier.create().enroll(listed),
-        "`.enroll`, one more clip": lambda: copy().enroll("new", other),
-        "`.remove`": lambda: copy().remove(name),
-        "`.identify`, one clip, warm": lambda: identifier.identify(tests[0]),
-        "`.identify`, all test clips": lambda: identifier.identify(tests),
-        "`.score`, the long recording": lambda: identifier.score(long),
-        "`.verify`": lambda: identifier.verify(name, tests[0]),
-        "`.timeline`": lambda: identifier.timeline(long),
-        "`.embed`, all test clips": lambda: identifier.embed(tests),
-        "`.stream`, a minute": lambda: identifier.stream().feed(np.resize(joined, 60 * 16000)),
-        "`.rename`": lambda: copy().rename(name, "new"),
-        "`.merge`": lambda: copy().merge(name, clips[-1].speaker),
-        "`.remove_clip`": lambda: copy().remove_clip(identifier.stored.speakers[0].clips[0]),
-        "`.export`": lambda: identifier.export(work / "graph.onnx"),
-        "`.calibrate`, 200 clips": lambda: copy().calibrate(strangers),
-        "`.evaluate`": lambda: identifier.evaluate(listed),
-        "`spkid enroll`, everyone": lambda: command(
-            "spkid", "enroll", Path(tempfile.mkdtemp(dir=work), "m"), listed
+    def read(verb: str, *words: object, **options: bytes) -> Job:
+        return partial(spkid, verb, model, *words, **options)
+
+    return {
+        "`load`; `info`": (partial(Identifier.load, model), read("info")),
+        "`save`": (partial(team.save, work / "saved"), None),
+        "`enroll`, everyone": (
+            lambda: Identifier.create().enroll(listed),
+            lambda: spkid("enroll", fresh() / "model", listed),
         ),
-        "`spkid identify`, one clip": partial(command, "spkid", "identify", model, tests[0]),
-        "`spkid identify`, all test clips": partial(command, "spkid", "identify", model, *tests),
-        "`spkid identify --timeline`": partial(
-            command, "spkid", "identify", model, long, "--timeline"
+        "`enroll`, a clip": (
+            lambda: copy().enroll("new", other),
+            edit("enroll", "--name", "new", other),
         ),
-        "`spkid verify`": partial(command, "spkid", "verify", model, name, tests[0]),
-        "`spkid evaluate`": partial(command, "spkid", "evaluate", model, listed),
-        "`spkid calibrate`": partial(on_a_copy, "calibrate", "--strangers", strangers),
-        "`spkid info`": partial(command, "spkid", "info", model),
-        "`spkid remove`": partial(on_a_copy, "remove", name),
-        "`spkid-train`, nothing cached": train,
-        "`spkid report`, one run": partial(command, "spkid", "report", work),
-    }.items()
+        "`identify`, a clip": (partial(team.identify, tests[0]), read("identify", tests[0])),
+        "`identify`, all": (partial(team.identify, tests), read("identify", *tests)),
+        "`score`, the recording": (partial(team.score, long), None),
+        "`verify`": (partial(team.verify, name, tests[0]), read("verify", name, tests[0])),
+        "`embed`, all": (
+            partial(team.embed, tests),
+            partial(spkid, "embed", *tests, "--out", work / "vectors.npz"),
+        ),
+        "`diarize`": (partial(team.diarize, long), partial(spkid, "diarize", long)),
+        "`timeline`": (partial(team.timeline, long), read("identify", long, "--timeline")),
+        "`stream`; `listen`": (lambda: team.stream().feed(live), read("listen", given=live)),
+        "`evaluate`": (partial(team.evaluate, listed), read("evaluate", listed)),
+        "`trials`": (partial(team.trials, trials), read("trials", trials, "--out", work / "out")),
+        "`calibrate`, 200 clips": (
+            lambda: copy().calibrate(strangers),
+            edit("calibrate", "--strangers", strangers),
+        ),
+        "`remove`": (lambda: copy().remove(name), edit("remove", name)),
+        "`remove_clip`": (lambda: copy().remove_clip(clip_id), edit("remove", "--clip", clip_id)),
+        "`rename`": (lambda: copy().rename(name, "new"), edit("rename", name, "new")),
+        "`merge`": (lambda: copy().merge(name, last), edit("merge", name, last)),
+        "`export`": (partial(team.export, work / "a.onnx"), read("export", work / "b.onnx")),
+        "`fit`; `spkid-train`": (partial(fit, listed), train),
+        "`report`": (None, partial(spkid, "report", work)),
+    }
 
 
-def main(corpora: Path) -> None:
-    path = corpora / "libri-8-2.csv"
-    with tempfile.TemporaryDirectory() as folder, kernels.pinned():
-        work, clip = Path(folder), tested(path)[0].path
-        rows = [["`import torch`", partial(command, "python", "-c", "import torch")]]
-        rows.append(["`spkid --help`", partial(command, "spkid", "--help")])
-        for recipe in "pndm_gvq", "gmm", "supervector":
-            (identifier := trained(path, recipe)).save(work / recipe)
-            rows.append(
-                [
-                    f"`spkid identify`, {recipe}",
-                    partial(command, "spkid", "identify", work / recipe, clip),
-                ]
-            )
-            rows.append([f"`.identify`, warm, {recipe}", partial(identifier.identify, clip)])
-        print_table(
-            ["one clip, 168 speakers", "seconds"],
-            ([title, timed(run, 8 * ("warm" not in title))[0]] for title, run in rows),
+def main(corpora: Path, only: list[str]) -> None:
+    floors = {"`import torch`": ("python", "-c", "import torch"), "`--help`": ("spkid", "--help")}
+    rows = ([name, timed(partial(command, *words))[0]] for name, words in floors.items())
+    print_table(["a process", "seconds"], rows)
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = (
+            jobs(corpora, Path(folder, "s"), 5, 1),
+            jobs(corpora, Path(folder, "l"), 174, 30),
         )
-
-        pairs = zip(
-            cases(corpora, work / "small", 5, 1),
-            cases(corpora, work / "large", 174, 30),
-            strict=True,
+        names = [name for name in small if not only or any(word in name for word in only)]
+        pairs = {
+            name: [each[name][side] for side in (0, 1) for each in (small, large)] for name in names
+        }
+        rows = (
+            [name, *(timed(job)[0] if job else "" for job in own)] for name, own in pairs.items()
         )
-        header = [
-            "seconds",
-            "5 speakers, 35 clips, 1 minute",
-            "174 speakers, 1,218 clips, 30 minutes",
-        ]
-        print_table(
-            header,
-            ([title, timed(small)[0], timed(large)[0]] for (title, small), (_, large) in pairs),
-        )
+        print_table(["seconds", "Python, small", "large", "command, small", "large"], rows)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(Path(sys.argv[1]).resolve(), sys.argv[2:])

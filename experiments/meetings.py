@@ -59,7 +59,7 @@ def conversations(data: Path, seed: int = 1, count: int = 12) -> Iterator[Record
             parts.append(torch.cat([speech, 1e-4 * torch.randn(random.integers(RATE // 2))]))
             turns.append((at / RATE, (at + len(speech)) / RATE, name))
             at += len(parts[-1])
-        whole = places.heard("room" if number % 2 else "clean", torch.cat(parts), RATE, number)
+        whole = places.apply("room" if number % 2 else "clean", torch.cat(parts), RATE, number)
         yield Recording(whole.numpy(), turns, {name: clips[name]["train"] for name in names})
 
 
@@ -121,7 +121,7 @@ def named(model: str, recordings: list[Recording]) -> list[str]:
     for samples, truth, voices in (each for each in recordings if len(each.voices) > 2):
         identifier = Identifier.create(model=model, device="cpu")
         identifier.enroll(dict(list(voices.items())[2:]))
-        speech = vad.probabilities([samples])[0].repeat(vad.CHUNK)[: len(samples) : 160] > 0.5
+        speech = vad.by_chunk([samples])[0].repeat(vad.CHUNK)[: len(samples) : 160] > 0.5
         told = [(t.start, t.end, t.speaker) for t in identifier.timeline(samples, RATE)]
         said, told = (by_block(each, len(speech))[speech] for each in (truth, told))
         enrolled = np.isin(said, identifier.speakers)

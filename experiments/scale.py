@@ -4,6 +4,7 @@ The voices are synthetic, 24 s each. 5,000 of them take 4.5 GB under outputs/sca
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -39,6 +40,8 @@ def rows(recipes: list[str]) -> Iterator[list[object]]:
                 file.write(soundfile.read(path)[0])
         for recipe in recipes:
             folder = WORK / f"{recipe}-{speakers}"
+            for earlier in folder, WORK / "features":  # So that nothing is found done.
+                shutil.rmtree(earlier, ignore_errors=True)
             data = f"data.speakers={speakers}", "data.clips=8", "split.test=0", f"cache={WORK}"
             training = measured("spkid-train", f"model={recipe}", *data, f"hydra.run.dir={folder}")
             model = folder / "model.safetensors"

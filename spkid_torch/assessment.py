@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from spkid_torch import listening
+from spkid_torch import scoring
 from spkid_torch.audio.decoding import Source, name_of
 from spkid_torch.audio.extraction import Extractor
 from spkid_torch.calibration import Empirical, check_rate
-from spkid_torch.doubts import enrolled_among
 from spkid_torch.errors import CorpusError, abridged, require
 from spkid_torch.evaluation import trials
+from spkid_torch.evaluation.scored import UniqueClips
+from spkid_torch.label_checks import enrolled_among
 from spkid_torch.storage import Stored
 
 
@@ -17,21 +18,26 @@ def calibrated(
 ) -> tuple[Stored, list[str]]:
     """Each band is fitted on the clips that it would judge, or on simulated calls."""
     found, bands = _unheard(stored, extractor, sources), stored.bands
-    scores, seconds = stored.model.normalised(found.heard.scores), found.heard.seconds
+    scores, seconds = stored.model.normalised(found.scored.scores), found.scored.seconds
     warnings = found.warnings + [
         f"{found.names[row]}: sounds like {stored.names[int(scores[row].argmax())]};"
         " if it is, take it out and calibrate again"
         for row in enrolled_among(bands[0], scores)
     ]
-    wide = ~found.heard.telephone.all(1)
+    wide = ~found.scored.telephone.all(1)
     if not stored.telephone or (int(wide.sum()) + 1) * stored.false_accept >= 1:
         fitted = Empirical.fit(stored.calibrator, scores[wide], seconds[wide], found.digests)
         bands[0] = bands[0]._replace(calibrator=fitted)
-    if line := stored.telephone:
-        calls = listening.on_the_line(extractor, line)
-        heard = _unheard(stored.with_bands([line]), calls, sources).heard
-        fitted = Empirical.fit(line.calibrator, heard.scores, heard.seconds, found.digests)
-        bands[1] = line._replace(calibrator=fitted)
+    else:
+        warnings.append(
+            f"only {int(wide.sum())} of the clips are wideband, so the threshold for such clips"
+            " stays the built-in one; give more to calibrate that too"
+        )
+    if telephone := stored.telephone:
+        calls = scoring.for_telephone(extractor, telephone)
+        scored = _unheard(stored.with_bands([telephone]), calls, sources).scored
+        fitted = Empirical.fit(telephone.calibrator, scored.scores, scored.seconds, found.digests)
+        bands[1] = telephone._replace(calibrator=fitted)
     stored.with_bands(bands[-1:]).threshold()  # Refuses too few clips.
     return stored.with_bands(bands), warnings
 
@@ -60,13 +66,15 @@ def evaluated(
         strangers = strangers and [each for each in strangers if id(each) in good]
     own = _unheard(stored, extractor, [source for _, source in clips], [name for name, _ in clips])
     others = None if strangers is None else _unheard(stored, extractor, strangers)
-    bars = [
-        listening.thresholds(stored, each.heard, rate, False)
+    thresholds = [
+        scoring.thresholds(stored, each.scored, rate, False)
         if each and threshold is not None
         else None
         for each in (own, others)
     ]
-    evaluation = trials.evaluate(stored.model, stored.names, own, others, threshold, rate, bars)
+    evaluation = trials.evaluate(
+        stored.model, stored.names, own, others, threshold, rate, thresholds
+    )
     if others and {*stored.bands[-1].calibrator.clips} & {*others.digests}:
         evaluation.warnings.append("the threshold was fitted to these strangers, which flatters it")
     evaluation.warnings.extend(f"skipped {problem}" for problem in skipped)
@@ -75,12 +83,13 @@ def evaluated(
 
 def _unheard(
     stored: Stored, extractor: Extractor, sources: Sequence[Source], speakers: Sequence[str] = ()
-) -> trials.Scored:
+) -> UniqueClips:
     require(bool(sources), "no recordings were given")
-    heard, digests = listening.hear_all(stored, extractor, sources)
+    scored, digests = scoring.score_all(stored, extractor, sources)
     enrolled = {digest for speaker in stored.speakers for digest in speaker.clips}
+    enrolled.update(stored.background_clips)
     if known := [name_of(s) for s, d in zip(sources, digests, strict=True) if d in enrolled]:
         raise CorpusError(
             f"{abridged(known)}: the model was trained on this audio; give other clips"
         )
-    return trials.Scored.once_each(heard, list(map(name_of, sources)), digests, speakers)
+    return UniqueClips.once_each(scored, list(map(name_of, sources)), digests, speakers)

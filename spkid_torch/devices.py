@@ -44,12 +44,13 @@ def why_unusable(device: torch.device) -> str | None:
 
 @cache
 def quickest_type(device: torch.device) -> torch.dtype:
-    """bfloat16 on a processor that has instructions for it, unless `SPKID_FLOAT32` is set."""
+    """bfloat16 on a processor that has instructions for it, unless `SPKID_FLOAT32=1`."""
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device) >= (8, 0)
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native and not os.environ.get("SPKID_FLOAT32") else torch.float32
+    allowed = os.environ.get("SPKID_FLOAT32", "0") in ("", "0")
+    return torch.bfloat16 if native and allowed else torch.float32
 
 
 def device_name(device: torch.device) -> str:

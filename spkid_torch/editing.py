@@ -8,7 +8,7 @@ from spkid_torch.audio.extraction import Extractor
 from spkid_torch.audio.speech import Speech
 from spkid_torch.enrolment import changed, check_name
 from spkid_torch.errors import require
-from spkid_torch.listening import on_the_line
+from spkid_torch.scoring import for_telephone
 from spkid_torch.storage import Band, Speaker, Stored
 
 Edited = tuple[Stored, list[str]]
@@ -18,10 +18,8 @@ def remove(stored: Stored, name: str, returning: bool = False) -> Edited:
     """Without this speaker or their name. One who is `returning` may leave the model empty."""
     alone = stored.names == [name] and not (returning or stored.model.independent)
     require(not alone, f"{name} is the model's only speaker; delete the file instead")
-    bands, notes = (
-        [b._replace(model=b.model.with_cohort_renamed(name, None)) for b in stored.bands],
-        [],
-    )
+    bands = [b._replace(model=b.model.with_cohort_renamed(name, None)) for b in stored.bands]
+    notes = []
     if name in stored.names:
         at = stored.names.index(name)
         bands = [Band(b.front_end, b.model.remove(at), b.calibrator.remove(at)) for b in bands]
@@ -98,9 +96,9 @@ def remove_clip(stored: Stored, digest: str, speech: Speech | None, extractor: E
     require(len(speaker.clips) > 1, f"that is {speaker.name}'s only clip; remove the speaker")
     bands, frames = [], 0.0
     for band in stored.bands:
-        line = band is stored.telephone
-        own = on_the_line(extractor, band) if line else extractor
-        if speech and speech.narrowband and stored.telephone and not line:
+        telephone = band is stored.telephone
+        own = for_telephone(extractor, band) if telephone else extractor
+        if speech and speech.narrowband and stored.telephone and not telephone:
             bands.append(band)
             continue
         bands.append(

@@ -8,15 +8,15 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from spkid_torch import doubts
+from spkid_torch import label_checks
 from spkid_torch.audio.decoding import Source, name_of
 from spkid_torch.audio.extraction import Extractor
 from spkid_torch.errors import AudioError, abridged, require
 from spkid_torch.frames import Frames
-from spkid_torch.listening import on_the_line
 from spkid_torch.models.base import Batch
 from spkid_torch.models.recipe import Recipe
 from spkid_torch.report.runs import UNKNOWN
+from spkid_torch.scoring import for_telephone
 from spkid_torch.storage import Band, Speaker, Stored
 
 _ENOUGH_SECONDS = 8
@@ -44,15 +44,21 @@ def enrol(
     }
     clips, names, bands = sorted(clips, key=lambda clip: places[clip[0]]), list(places), []
     for band in stored.bands:
-        line = band is stored.telephone
+        telephone = band is stored.telephone
         taken = (
-            intake.again(on_the_line(extractor, band)) if line else intake.first(clips, extractor)
+            intake.again(for_telephone(extractor, band))
+            if telephone
+            else intake.first(clips, extractor)
         )
         model, likeness = band.model.enroll(_batches(taken), names, recipe)
         bands.append(band._replace(model=model))
-        if not line or len(intake.wideband) < len(intake.taken):
-            heard = [name_of(source) for _, source in (intake.taken if line else intake.wideband)]
-            intake.outcome.warnings += doubts.of_enrolment(likeness, band, bands[-1], names, heard)
+        if not telephone or len(intake.wideband) < len(intake.taken):
+            clip_names = [
+                name_of(source) for _, source in (intake.taken if telephone else intake.wideband)
+            ]
+            intake.outcome.warnings += label_checks.of_enrolment(
+                likeness, band, bands[-1], names, clip_names
+            )
     outcome, speakers = intake.outcome, intake.speakers
     outcome.warnings[:] = dict.fromkeys(outcome.warnings)
     after = changed(stored, bands, speakers, outcome.warnings)

@@ -35,6 +35,10 @@ class AudioError(SpkidError):
     """A clip that cannot be read or judged. The message begins with the clip's name."""
 
 
+class TooLittleSoundError(AudioError):
+    """A clip that is digital silence, or too short."""
+
+
 class CorpusError(SpkidError):
     """A list or folder of clips that cannot be used."""
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from spkid_torch.audio.speech import PEAK
 from spkid_torch.errors import SpkidError, require
 from spkid_torch.files import atomic
 from spkid_torch.storage import Stored
@@ -22,8 +23,8 @@ class _Graph(torch.nn.Module):
 
     def forward(self, waveform: Tensor) -> Tensor:
         centred = waveform[0] - waveform.mean()
-        frames = self.front_end.plain(centred * (0.5 / centred.abs().max().clamp_min(1e-9)))
-        return self.model.normalised(self.model.plain(frames))
+        frames = self.front_end.exportable(centred * (PEAK / centred.abs().max().clamp_min(1e-9)))
+        return self.model.normalised(self.model.exportable(frames))
 
 
 def export(stored: Stored, path: Path) -> None:

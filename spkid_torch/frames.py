@@ -101,7 +101,9 @@ class Frames:
 
     def centred(self) -> Self:
         """Each utterance less its mean."""
-        return self.between(torch.cat([each - each.mean(0) for each in self.unpack()]), self.bounds)
+        means = torch.segment_reduce(self.values, "mean", offsets=self.offsets, unsafe=True)
+        each = means.repeat_interleave(self.lengths, 0, output_size=len(self.values))
+        return self.between(self.values - each, self.bounds)
 
     def unpack(self) -> tuple[Tensor, ...]:
         return self.values.split(np.diff(self.bounds).tolist())

@@ -1,6 +1,5 @@
 """The public API: a stored model that listens to audio."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,10 +17,10 @@ from spkid_torch import (
     diarization,
     editing,
     enrolment,
-    listening,
+    scoring,
     storage,
 )
-from spkid_torch.audio.clips import as_path
+from spkid_torch.audio.clips import Location, as_path
 from spkid_torch.audio.decoding import Source, channels_of
 from spkid_torch.calibration import check_rate
 from spkid_torch.corpora.listing import as_name, as_speaker
@@ -39,7 +38,6 @@ from spkid_torch.report import erasure
 from spkid_torch.streaming import Stream
 from spkid_torch.verification import Verification, verified
 
-Location = str | os.PathLike[str]
 Device = torch.device | str | None
 
 
@@ -60,9 +58,9 @@ class Identifier:
         for band in stored.bands:
             band.front_end.to(device), band.model.to(device)
         self.stored = replace(stored, from_run=False)
-        self._extractor = listening.extractor_for(stored, channel)
+        self._extractor = scoring.extractor_for(stored, channel)
         self._writing = threading.Lock()
-        self._removed: set[str] = set()
+        self._former: dict[str, str | None] = {}  # Names that are gone, and what each is now.
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_writing": None}
@@ -94,7 +92,11 @@ class Identifier:
     def save(self, path: Location) -> None:
         with self._writing:
             storage.save(self.stored, path)
-            erasure.erase(as_path(path).resolve(), self._removed - {*self.speakers})
+            gone = {old: new for old, new in self._former.items() if old not in self.stored.names}
+            erasure.erase(as_path(path).resolve(), gone)
+
+    def _now_called(self, old: str, new: str | None) -> None:
+        self._former = {k: new if v == old else v for k, v in self._former.items()} | {old: new}
 
     @classmethod
     @contextmanager
@@ -131,7 +133,7 @@ class Identifier:
         return list(self.stored.names)
 
     def threshold(self, false_accept: float | None = None, claimed: bool = False) -> float | None:
-        """The typical bar for `identify` or, if `claimed`, `verify`. None means a closed set."""
+        """The typical one for `identify` or, if `claimed`, `verify`. None means a closed set."""
         return self.stored.threshold(false_accept, claimed)
 
     def score(
@@ -142,8 +144,8 @@ class Identifier:
         Thresholds and `evaluate` work on the `normalised` scores.
         """
         stored = self.stored
-        heard, _ = listening.hear_all(stored, self._extractor, as_sources(audio, sample_rate))
-        scores = heard.scores.to(self.device)
+        scored, _ = scoring.score_all(stored, self._extractor, as_sources(audio, sample_rate))
+        scores = scored.scores.to(self.device)
         return stored.model.normalised(scores) if normalised else scores
 
     def embed(self, audio: Sources, sample_rate: int | None = None) -> Tensor:
@@ -167,11 +169,8 @@ class Identifier:
     ) -> list[Match]:
         """A match for each clip, or each of its channels, in order, with its `top` candidates."""
         require(top >= 1, f"top={top}: must be 1 or more")
-        stored, sources, options = (
-            self.stored,
-            as_sources(audio, sample_rate),
-            (top, false_accept, prune),
-        )
+        stored, sources = self.stored, as_sources(audio, sample_rate)
+        options = top, false_accept, prune
         if not per_channel:
             return list(decisions.matches(stored, self._extractor, sources, *options))
         return [
@@ -246,10 +245,12 @@ class Identifier:
             voices if audio is None else {str(voices): audio}, "train", sample_rate
         )
         with self._writing:
-            stored = self.stored
-            for name in {name for name, _ in clips} & {*stored.names} if replace else ():
-                stored, _ = editing.remove(stored, name, returning=True)
+            stored, notes = self.stored, list[str]()
+            for name in sorted({name for name, _ in clips} & {*stored.names}) if replace else ():
+                stored, more = editing.remove(stored, name, returning=True)
+                notes += more
             self.stored, outcome = enrolment.enrol(stored, clips, self._extractor)
+        outcome.warnings[:0] = notes
         return outcome
 
     def enroll_turns(
@@ -259,8 +260,10 @@ class Identifier:
         require(bool(turns), "no turns were given")
         channel = self._extractor.channel if turns[0].channel is None else turns[0].channel
         speech = replace(self._extractor, channel=channel).whole(_one(audio, sample_rate))
-        edges = sorted(round(100 * edge) for turn in turns for edge in (turn.start, turn.end))
-        own = speech.only(np.searchsorted(edges, speech.blocks, "right") % 2 == 1)
+        starts, ends = np.sort(np.round([(100 * t.start, 100 * t.end) for t in turns]), 0).T
+        begun, ended = (edges.searchsorted(speech.blocks, "right") for edges in (starts, ends))
+        require(bool((begun > ended).any()), "the turns hold none of this recording's sound")
+        own = speech.only(begun > ended)
         copies = np.tile(own.samples[:, None], 1 + (self._extractor.channel or 0))
         return self.enroll(name, [copies], self.mfcc.sample_rate)
 
@@ -269,7 +272,7 @@ class Identifier:
         with self._writing:
             name = _among([*self.stored.names, *self.stored.others], name)
             self.stored, notes = editing.remove(self.stored, name)
-            self._removed = self._removed | {name}
+            self._now_called(name, None)
         return notes
 
     def remove_clip(self, clip: Sources, sample_rate: int | None = None) -> list[str]:
@@ -284,11 +287,10 @@ class Identifier:
 
     def rename(self, old: str, new: str) -> None:
         with self._writing:
-            old, new = (
-                _among(self.stored.names, old),
-                as_speaker(str(new), "rename", "give it in UTF-8"),
-            )
+            old = _among(self.stored.names, old)
+            new = as_speaker(str(new), "rename", "give it in UTF-8")
             self.stored = editing.rename(self.stored, old, new)
+            self._now_called(old, new)
 
     def merge(self, first: "str | Location | Identifier", second: str | None = None) -> list[str]:
         """Make two speakers one, under the `first` name. Or add all of another model's speakers."""
@@ -297,6 +299,7 @@ class Identifier:
             if second is not None:
                 names = _among(stored.names, str(first)), _among(stored.names, second)
                 self.stored, notes = editing.merge_speakers(stored, *names)
+                self._now_called(names[1], names[0])
             else:
                 other = first.stored if isinstance(first, Identifier) else storage.load(first)
                 self.stored, notes = editing.merge(stored, other, list(enumerate(other.names)))
@@ -317,10 +320,8 @@ class Identifier:
             rate = self.stored.false_accept if false_accept is None else false_accept
             check_rate(rate)
             bands = [b._replace(calibrator=b.calibrator.built_in()) for b in self.stored.bands]
-            stored, warnings = (
-                replace(self.stored.with_bands(bands), false_accept=rate),
-                list[str](),
-            )
+            stored = replace(self.stored.with_bands(bands), false_accept=rate)
+            warnings: list[str] = []
             if strangers is not None:
                 sources = as_sources(strangers, sample_rate)
                 stored, warnings = assessment.calibrated(stored, self._extractor, sources)

@@ -2,7 +2,7 @@
 
 import json
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cache
 from importlib import import_module
 from typing import Any, ClassVar, Self, TypeVar
@@ -126,14 +126,15 @@ class Part(Registered, nn.Module):
             else:
                 setattr(self, name, value.to(own.dtype))
 
-    def derived(self, make: Callable[[], T]) -> T:
-        """The result of a method, made again only when one of the tensors has changed."""
+    def derived(self, make: Callable[..., T], *arguments: Hashable) -> T:
+        """The result of a call, made again only when one of the tensors has changed."""
         tensors = [*self.buffers(), *self.parameters()]  # Kept, so that none takes their ids.
         state = [(id(each), each.is_inference() or each._version) for each in tensors]
         kept = vars(self).setdefault("_derived", {})
-        if kept.get(make.__name__, [None])[0] != state:
-            kept[make.__name__] = state, tensors, make()
-        return kept[make.__name__][2]
+        key = make.__name__, *(each for each in arguments if each is not self)  # No cycle.
+        if kept.get(key, [None])[0] != state:
+            kept[key] = state, tensors, make(*arguments)
+        return kept[key][2]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_derived": {}}

@@ -1,7 +1,7 @@
 """Naming the speaker of live audio, as it arrives."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,17 +9,19 @@ import soxr
 import torch
 from torch import Tensor
 
-from spkid_torch import listening
+from spkid_torch import scoring
 from spkid_torch.audio import arrays, vad
+from spkid_torch.audio.decoding import MAX_RATE
 from spkid_torch.audio.extraction import Extractor
-from spkid_torch.audio.speech import Speech
 from spkid_torch.audio.streams import UnusableError
-from spkid_torch.errors import AudioError, require
+from spkid_torch.errors import AudioError, TooLittleSoundError, require
 from spkid_torch.storage import Stored
 
 # In VAD's chunks of 32 ms.
 _HOP, _FIRST, _WINDOW, _MOST = 9, 25, 45, 250
 _PAUSE, _MARGIN, _FEWEST = 20, 3, 12
+
+_MOST_CHANNELS = 32
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,12 @@ class Stream:
         rate = stored.front_end.sample_rate
         lowest = 8000 if stored.telephone else rate
         require(rate <= vad.RATE, f"a model for {rate} Hz cannot listen live; use 16000 or less")
-        fits = isinstance(sample_rate, int | np.integer) and lowest <= sample_rate <= 768_000
-        require(fits, f"sample_rate={sample_rate}: must be a whole number from {lowest} to 768000")
+        fits = isinstance(sample_rate, int | np.integer) and lowest <= sample_rate <= MAX_RATE
+        rule = f"a whole number from {lowest} to {MAX_RATE}"
+        require(fits, f"sample_rate={sample_rate}: must be {rule}")
         self._stored, self._extractor, self._false_accept = stored, extractor, false_accept
-        self._rate, self._resampler = (
-            int(sample_rate),
-            soxr.ResampleStream(int(sample_rate), vad.RATE, 1),
-        )
+        self._rate = int(sample_rate)
+        self._resampler = soxr.ResampleStream(self._rate, vad.RATE, 1)
         self._odd, self._raw, self._samples = b"", np.zeros(0, "f"), np.zeros(vad.CONTEXT, "f")
         self._state: vad.State | None = None
         self._turn: _Turn | None = None
@@ -102,9 +103,13 @@ class Stream:
             chunk, self._odd = content[: len(content) & ~1], content[len(content) & ~1 :]
         if not len(chunk):
             return np.zeros(0, "f")
+        # A brief chunk may have more channels than samples, so time need not be its longer axis.
+        shape: tuple[int, ...] = getattr(chunk, "shape", ())
+        brief = len(shape) == 2 and shape[0] < shape[1] <= _MOST_CHANNELS
         try:
-            parts = arrays.open_stream(chunk, self._rate, None).chunks(0, 1 << 62)
-            samples = np.concatenate([part for _, part in parts])
+            stream = arrays.open_stream(chunk.reshape(-1) if brief else chunk, self._rate, None)
+            samples = np.concatenate([part for _, part in stream.chunks(0, 1 << 62)])
+            samples = samples.reshape(shape) if brief else samples
         except UnusableError as error:
             raise AudioError(f"chunk: {error}") from error
         channel = self._extractor.channel
@@ -120,18 +125,18 @@ class Stream:
                 break
             hop = self._samples[: vad.CONTEXT + count * vad.CHUNK]
             self._samples = self._samples[count * vad.CHUNK :]
-            chances, self._state = vad.following(hop, self._state)
-            events += self._advance(hop[vad.CONTEXT :].reshape(count, -1), chances)
+            probabilities, self._state = vad.following(hop, self._state)
+            events += self._advance(hop[vad.CONTEXT :].reshape(count, -1), probabilities)
         return events
 
-    def _advance(self, chunks: np.ndarray, chances: np.ndarray) -> list[Event]:
+    def _advance(self, chunks: np.ndarray, probabilities: np.ndarray) -> list[Event]:
         events, grown = [], False
-        for chunk, chance in zip(chunks, chances, strict=True):
-            self._quiet = 0 if chance > vad.SPEECH else self._quiet + 1
+        for chunk, probability in zip(chunks, probabilities, strict=True):
+            self._quiet = 0 if probability > vad.SPEECH else self._quiet + 1
             if self._quiet <= _MARGIN:
                 self._turn, grown = self._turn or _Turn(self._place), True
                 self._turn.chunks.append((self._place, chunk))
-                self._turn.sure += bool(chance > vad.SURE)
+                self._turn.sure += bool(probability > vad.SURE)
             elif self._quiet == _PAUSE:
                 events += self._finish()
             self._place += 1
@@ -156,9 +161,8 @@ class Stream:
             another = latest and latest != known and (rose or int(window[0].argmax()) != own)
             turn.doubts = 2 if another else (turn.doubts + 1) * bool(known and fell)
         if turn.doubts >= 2:
-            moved = [turn.chunks.pop() for _ in range(min(_WINDOW - _HOP, len(turn.chunks) - 1))][
-                ::-1
-            ]
+            count = min(_WINDOW - _HOP, len(turn.chunks) - 1)
+            moved = [turn.chunks.pop() for _ in range(count)][::-1]
             events = self._finish()
             turn = self._turn = _Turn(moved[0][0], deque(moved, _MOST), _FEWEST)
         if not turn.doubts:
@@ -178,23 +182,29 @@ class Stream:
         return [] if judged is None else [self._event(turn, judged, True)]
 
     def _judged(self, chunks: list[tuple[int, np.ndarray]]) -> Tensor | None:
-        stored, extractor = self._stored, self._extractor
+        stored, extractor = self._stored, replace(self._extractor, channel=None)  # It is mono now.
         clip = extractor.read((np.concatenate([chunk for _, chunk in chunks]), vad.RATE))
-        if not isinstance(clip, Speech):
-            if "telephone" in str(clip):
-                raise clip
+        if isinstance(clip, TooLittleSoundError):
             return None
-        heard = listening.hear(stored, extractor, [clip])
-        bars = listening.thresholds(stored, heard, self._false_accept, claimed=False)
-        scores = stored.model.normalised(heard.scores)
-        return torch.cat([scores, torch.full_like(scores, -1e30) if bars is None else bars])
+        if isinstance(clip, AudioError):
+            raise clip
+        scored = scoring.score(stored, extractor, [clip])
+        thresholds = scoring.thresholds(stored, scored, self._false_accept, claimed=False)
+        scores = stored.model.normalised(scored.scores)
+        return torch.cat(
+            [scores, torch.full_like(scores, -1e30) if thresholds is None else thresholds]
+        )
 
     def _event(self, turn: _Turn, judged: Tensor, final: bool) -> Event:
         best = int(judged[0].argmax())
-        score, bar = judged[:, best].tolist()
+        score, threshold = judged[:, best].tolist()
         start, end = (
             round(n * vad.CHUNK / vad.RATE, 3) for n in (turn.start, turn.chunks[-1][0] + 1)
         )
         return Event(
-            start, end, self._stored.speakers[best].name if score > bar else None, score, final
+            start,
+            end,
+            self._stored.speakers[best].name if score > threshold else None,
+            score,
+            final,
         )

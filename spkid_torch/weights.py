@@ -43,12 +43,16 @@ def path() -> Path:
 
 
 def _download(file: Path) -> None:
-    digest, size = hashlib.sha256(), 0
+    content = bytearray()
     bar = tqdm(None, "CAM++ weights", BYTES, False, unit="B", unit_scale=True, disable=None)
-    with bar, urlopen(URL, timeout=_PATIENCE) as response, atomic(file) as out:
-        while size <= BYTES and (chunk := response.read(1 << 18)):
-            digest.update(chunk)
-            size += out.write(chunk)
+    with bar, urlopen(URL, timeout=_PATIENCE) as response:
+        while len(content) <= BYTES and (chunk := response.read(1 << 18)):
+            content += chunk
             bar.update(len(chunk))
-        if digest.hexdigest() != SHA256:
-            raise WeightsError(f"{NAME}: the hub sent another file, or only part of it; try again")
+    if hashlib.sha256(content).hexdigest() != SHA256:
+        raise WeightsError(f"{NAME}: the hub sent another file, or only part of it; try again")
+    try:
+        with atomic(file) as out:
+            out.write(content)
+    except SpkidError as error:
+        raise WeightsError(*error.args) from error

@@ -1,4 +1,5 @@
 import platform
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from spkid_torch.vq.model import Codebooks
 from spkid_torch.vq.pndm import PNDM
 
 CPU = torch.device("cpu")
+CAMPPLUS = "_convolve", "_product", "_mask"
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86")
 
 
@@ -40,24 +42,35 @@ def test_back_ends_agree_with_float64(device, fused, case):
 @pytest.mark.usefixtures("two_threads")
 @pytest.mark.parametrize("case", CASES, ids=str)
 @pytest.mark.parametrize("spread", [0, 3])
-def test_rough_scores_are_close_whatever_the_units_of_each_dimension(case, spread):
-    frames, form, speakers, weights = case.on(CPU)
-    units = torch.logspace(-spread, spread, case.dim)
+def test_scores_are_close_whatever_the_units_of_each_dimension(device, case, spread):
+    frames, form, speakers, weights = case.on(device)
+    units = torch.logspace(-spread, spread, case.dim, device=device)
     frames = Frames(frames.values * units, frames.offsets)
     divisors = torch.cat([units, units**2])[: form.weights.shape[-1]]
     form = kernels.Form(
         form.origin * units, form.weights / divisors, form.bias, form.shared / units**2, form.soft
     )
-    with kernels.use("numba"):
-        rough = [kernels.score(frames, form, chosen, rough=True) for chosen in (None, speakers)]
-    assert agreement.error(rough, untiled(frames, form, speakers, weights)[:2]) < 1e-4
+    expected = untiled(frames, form, speakers, weights)[:2]
+    for rough, tolerance in (False, 2e-5), (True, 1e-4 if device == CPU else 1e-3):
+        with kernels.pinned():
+            found = [kernels.score(frames, form, each, rough=rough) for each in (None, speakers)]
+        assert agreement.error(found, expected) < tolerance
 
 
-def test_a_wild_frame_neither_overflows_nor_coarsens_its_neighbours():
-    frames, form, _, _ = Case(4, 8, 30, "pndm", (1,) * 50).on(CPU)
+def test_a_wild_frame_neither_overflows_nor_coarsens_its_neighbours(device):
+    frames, form, _, _ = Case(4, 8, 30, "pndm", (1,) * 50).on(device)
     frames.values[7] *= 1e6
-    with kernels.use("numba"):
-        assert_close(kernels.score(frames, form, rough=True), kernels.score(frames, form), 3e-4)
+    expected = form.dense(frames.values)
+    with kernels.pinned():
+        assert_close(kernels.score(frames, form), expected, 1e-5)
+        assert_close(
+            kernels.score(frames, form, rough=True), expected, 3e-4 + 3e-4 * expected.is_cuda
+        )
+
+
+@pytest.mark.parametrize("backend", ["torch", "fastest"])
+def test_campplus_in_bfloat16_agrees_with_float32(device, backend):
+    assert 0 < agreement.campplus_error(backend, device) < agreement.BFLOAT16_TOLERANCE
 
 
 @pytest.mark.parametrize("case", CASES[:7], ids=str)
@@ -110,13 +123,28 @@ for problem in (case.on(torch.device("cpu")) for case in CASES[:6]):
 
 
 @needs_triton
+def test_tritons_campplus_agrees_with_torch_in_its_interpreter():
+    if tuple(map(int, version("triton").split(".")[:2])) < (3, 7):
+        pytest.skip("this interpreter cannot run a loop whose bounds vary")
+    code = """
+import torch
+from spkid_torch.kernels import agreement, torch_campplus, triton_campplus as fused
+fused._CONVOLVE["PLACES"], fused._PRODUCT["CHUNK"] = 8192, 512  # Fewer programs to interpret.
+weights, frames = agreement.random_campplus(torch.device("cpu"))
+given = weights, frames.slice(0, 2), torch.float32  # The interpreter has no bfloat16.
+print(agreement.error([fused.campplus(*given)], [torch_campplus.campplus(*given)]))
+"""
+    assert float(python(code, TRITON_INTERPRET="1").stdout) < agreement.TOLERANCE
+
+
+@needs_triton
 @pytest.mark.parametrize(("capability", "shared_memory"), [(80, 99 << 10), (90, 227 << 10)])
 def test_triton_compiles(capability, shared_memory, tmp_path):
     code = f"import runpy; runpy.run_path('tests/triton_compile.py')['main']({capability})"
     lines = [
         line.split() for line in python(code, TRITON_CACHE_DIR=str(tmp_path)).stdout.splitlines()
     ]
-    assert {name for name, _ in lines} == {"_score", "_align", "_moments"}
+    assert {name for name, _ in lines} == {"_expand", "_score", "_align", "_moments", *CAMPPLUS}
     assert max(int(size) for _, size in lines) <= shared_memory
 
 

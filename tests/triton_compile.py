@@ -6,7 +6,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
-from spkid_torch.kernels import agreement, triton_backend
+from spkid_torch.kernels import agreement, triton_backend, triton_score
 
 
 def main(capability):
@@ -27,9 +27,10 @@ def main(capability):
         print(kernel.__name__, compiled.metadata.shared)
 
     JITFunction.run = compile_instead
-    triton_backend._is_hopper = lambda _: capability == 90
-    for shape in (64, 90, "vq"), (64, 90, "pndm"), (16, 36, "gmm"):
+    triton_score._is_hopper = lambda _: capability == 90
+    triton_backend.campplus(*agreement.random_campplus(torch.device("cpu")), torch.bfloat16)
+    for shape in (64, 90, "vq"), (64, 90, "gmm"):
         frames, form, _, _ = agreement.Case(130, *shape).on(torch.device("cpu"))
-        triton_backend.score(frames.values, frames.offsets, form)
+        triton_backend.score(frames.values, frames.offsets, form, False)
         runs = frames.offsets[:-1], frames.lengths, torch.zeros_like(frames.lengths)
         triton_backend.accumulate(frames.values, *runs, int(frames.lengths.max()), form, 2)

@@ -24,7 +24,6 @@ WORKS = {
     "mmd": discriminative.mmd,
     "whole": discriminative.to_the_end,
     "identify": files.identify,
-    "enrol": files.enrol,
 }
 GRIDS = {
     "main": ((10, 168, 630, 5000), (16, 64), (30, 36, 90)),

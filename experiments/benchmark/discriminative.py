@@ -149,10 +149,8 @@ def to_the_end(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
         start = run(first, Training(speech))
         by_numpy, sizes = numpy_mmd, (8, None)
         if isinstance(stage, GVQ):
-            by_numpy, sizes = (
-                numpy_gvq,
-                (500, int(stage.passes * len(speech.frames.values) / stage.group)),
-            )
+            by_numpy = numpy_gvq
+            sizes = (500, int(stage.passes * len(speech.frames.values) / stage.group))
         peers = {"NumPy": lambda count, f=by_numpy, given=(start, speech, stage): f(*given, count)}
         ours, model = timed(_ours(stage, speech, start))
         peer, theirs, other = fastest(peers, *sizes)

@@ -1,7 +1,6 @@
 """From files to names, through `Identifier`."""
 
 from collections.abc import Iterator
-from importlib.util import find_spec
 
 import numpy as np
 import soundfile
@@ -31,11 +30,9 @@ def _accuracies(clips: list[Clip], *answers: list[str]) -> str:
 
 def identify(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
     """Each side's mixtures are fitted to its own features, before the clock starts."""
-    (training, testing), settings, speech = (
-        corpus.clips(),
-        FeatureSettings.htk(),
-        corpus.real(36)[0],
-    )
+    (training, testing) = corpus.clips()
+    settings = FeatureSettings.htk()
+    speech = corpus.real(36)[0]
     names = sorted({clip.speaker for clip in training})
 
     def features(clips: list[Clip]) -> Frames:
@@ -61,35 +58,3 @@ def identify(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
     peer, theirs, answers = fastest(peers, testing[:32], testing)
     shape = _accuracies(testing, [match.speaker for match in matches], answers)
     yield Result("Identifier.identify, files to names", shape, ours, peer, theirs)
-
-
-def enrol(corpus: Corpus, shapes: list[Shape]) -> Iterator[Result]:
-    if not find_spec("resemblyzer"):
-        print("Resemblyzer is not installed, so enrolment is not compared.")
-        return
-    from resemblyzer import VoiceEncoder, preprocess_wav
-
-    (training, testing), encoder = corpus.clips(), VoiceEncoder("cpu", verbose=False)
-
-    def by_us() -> list[str]:
-        identifier = Identifier.create(device="cpu")
-        identifier.enroll(corpus.path)
-        return [match.candidates[0].speaker for match in identifier.identify(testing)]
-
-    def embedded(clips: list[Clip]) -> np.ndarray:
-        waveforms = (preprocess_wav(soundfile.read(c.path, dtype="float32")[0]) for c in clips)
-        return np.stack([encoder.embed_utterance(waveform) for waveform in waveforms])
-
-    def by_resemblyzer(sides: tuple[list[Clip], list[Clip]]) -> list[str]:
-        names, labels = np.unique([clip.speaker for clip in sides[0]], return_inverse=True)
-        voices = np.eye(len(names))[labels].T @ embedded(sides[0])
-        voices /= np.linalg.norm(voices, axis=1, keepdims=True)
-        return list(names[(embedded(sides[1]) @ voices.T).argmax(1)])
-
-    ours, names = timed(by_us)
-    peer, theirs, answers = fastest(
-        {"Resemblyzer": by_resemblyzer}, (training[:16], testing[:4]), (training, testing)
-    )
-    yield Result(
-        "enrolling and identifying", _accuracies(testing, names, answers), ours, peer, theirs
-    )

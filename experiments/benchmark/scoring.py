@@ -14,7 +14,7 @@ from experiments.timing import timed
 from spkid_torch import Frames
 from spkid_torch.gmm.em import EM
 from spkid_torch.gmm.model import Mixtures
-from spkid_torch.models.base import FrameModel
+from spkid_torch.models.frame_model import FrameModel
 from spkid_torch.models.pruning import pruned_scores
 from spkid_torch.models.recipe import run
 from spkid_torch.models.stage import Training

@@ -18,7 +18,8 @@ import torch
 
 from experiments.gpu.rows import HEADER, Row, line
 
-SHARES = {"check": 16, "scoring": 10, "training": 14, "mfcc": 4, "recipes": 32, "tests": 24}
+SHARES = {"check": 12, "scoring": 10, "training": 12, "mfcc": 4, "campplus": 6, "naming": 14}
+SHARES |= {"recipes": 22, "tests": 20}
 """Each part's share of the time. What one leaves over goes to the next."""
 
 
@@ -43,7 +44,7 @@ def main() -> None:
     for part in given.only:
         share += SHARES[part]
         deadline = began + 60 * given.minutes * share / whole
-        if part == "recipes" and not given.manifest:
+        if part in ("naming", "recipes") and not given.manifest:
             rows.append(Row(part, note="not run, since no manifest was given"))
             print(line(rows[-1]))
         else:

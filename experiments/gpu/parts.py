@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from experiments.gpu import checks, recipes, speed
+from experiments.gpu import checks, embedding, recipes, speed
 from experiments.gpu.meter import Setup
 from experiments.gpu.rows import line
 
@@ -17,6 +17,8 @@ PARTS = {
     "scoring": speed.scoring,
     "training": speed.training,
     "mfcc": speed.mfcc,
+    "campplus": embedding.campplus,
+    "naming": embedding.naming,
     "recipes": recipes.recipes,
 }
 

@@ -18,7 +18,8 @@ from spkid_torch.gmm.em import EM
 from spkid_torch.gmm.mmd import MMD
 from spkid_torch.gmm.model import Mixtures
 from spkid_torch.kernels.agreement import Case
-from spkid_torch.models.base import FrameModel, SpeakerModel
+from spkid_torch.models.base import SpeakerModel
+from spkid_torch.models.frame_model import FrameModel
 from spkid_torch.models.labelled import Labelled
 from spkid_torch.models.recipe import run
 from spkid_torch.models.stage import Stage, Training
@@ -148,10 +149,8 @@ def _stages(
     raced: tuple[str, Job, Job],
     stages: Mapping[str, tuple[list[Stage], SpeakerModel | None]],
 ) -> Iterator[Row]:
-    shape, fit = (
-        f"{speech.speakers} speakers, S={size}, D={speech.frames.dim}",
-        partial(_fit, speech),
-    )
+    shape = f"{speech.speakers} speakers, S={size}, D={speech.frames.dim}"
+    fit = partial(_fit, speech)
     name, peer, job = raced
     yield from race(f"{name}, {shape}", setup, [peer], job, fit, 1e-3)
     for name, (recipe, start) in stages.items():
@@ -167,10 +166,8 @@ def mfcc(setup: Setup) -> Iterator[Row]:
     clips = signal.to(device).split(lengths.tolist())
     padded = pad_sequence(list(clips), batch_first=True)
     for settings in FeatureSettings(), FeatureSettings.htk():
-        work, peer = (
-            f"MFCC, {len(clips)} clips, D={settings.dim}",
-            torchaudio_mfcc(settings, device),
-        )
+        work = f"MFCC, {len(clips)} clips, D={settings.dim}"
+        peer = torchaudio_mfcc(settings, device)
         batchings = [padded.split(count) for count in (16, 128, len(clips))]
         peers = [
             measured(work, "torchaudio", device, partial(_each, peer, b))[0] for b in batchings

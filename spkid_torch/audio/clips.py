@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+Location = str | os.PathLike[str]
 Split = Literal["train", "test"]
 
 

@@ -18,7 +18,7 @@ from spkid_torch.audio.decoding import is_audio, read_audio
 from spkid_torch.audio.streams import UnusableError
 from spkid_torch.errors import AudioError, require
 
-NAMES = "clean", "short", "noise", "room", "telephone", "no_bass", "anywhere", "line"
+NAMES = "clean", "short", "noise", "room", "telephone", "no_bass", "anywhere"
 
 _DECAY_SECONDS = 0.15, 0.8  # For a simulated echo to fall by 60 dB.
 _ECHO_DB = -12, 3  # Beside the direct sound.
@@ -29,7 +29,7 @@ _RIPPLES = 8
 class Conditions:
     """`anywhere` is a random microphone, most often with an echo and noise at a random level.
 
-    `line` is a random telephone line.
+    `line` is a random telephone line, for the telephone band's enrolments.
     """
 
     seconds: float = 1.0
@@ -57,9 +57,8 @@ class Conditions:
         require(self.seconds >= 0.25, f"conditions.seconds={self.seconds}: must be 0.25 or more")
         require(abs(self.snr) <= 100, f"conditions.snr={self.snr}: must be from -100 to 100")
 
-    def heard(self, name: str, samples: Tensor, rate: int, seed: object) -> Tensor:
+    def apply(self, name: str, samples: Tensor, rate: int, seed: object) -> Tensor:
         """`(samples,)` in a condition, at the same peak. The `seed` may be a clip's name."""
-        require(name in NAMES, f"{name}: is no condition; choose among {', '.join(NAMES)}")
         random = np.random.default_rng(zlib.crc32(f"{name} {seed}".encode(errors="replace")))
         x, count = samples, len(samples)
         if name == "short":
@@ -107,7 +106,7 @@ class Conditions:
         return sound.roll(int(random.integers(len(sound)))).repeat(-(-count // len(sound)))[:count]
 
 
-class Played(NamedTuple):
+class Condition(NamedTuple):
     """One condition. Each clip meets a room and a sound of its own, which the `seed` changes."""
 
     name: str

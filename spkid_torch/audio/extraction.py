@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from spkid_torch.audio import vad
-from spkid_torch.audio.conditions import Conditions, Played
+from spkid_torch.audio.conditions import Condition, Conditions
 from spkid_torch.audio.decoding import Source, name_of
 from spkid_torch.audio.speech import Speech, frame_width, load_frames, load_speech
 from spkid_torch.devices import no_autocast
@@ -39,9 +39,9 @@ class Extractor:
     """`wide` refuses telephone-band audio, and `both` takes it at any rate from 8 kHz."""
     detects: bool = False
     """Whether a clip in which VAD finds no speech is refused."""
-    line: bool = False
+    telephone: bool = False
     """Whether wideband speech goes through a simulated telephone line first."""
-    played: Played | None = None
+    condition: Condition | None = None
     """A condition that all speech is put in, before VAD hears it."""
 
     @property
@@ -77,22 +77,22 @@ class Extractor:
         audio = {
             n: o for n, o in enumerate(outcomes) if isinstance(o, Speech) and o.samples.ndim == 1
         }
-        for n, clip in audio.items() if self.played else ():
-            outcomes[n] = audio[n] = self._played(clip)
+        for n, clip in audio.items() if self.condition else ():
+            outcomes[n] = audio[n] = self._in_condition(clip)
         if audio and (self.detects or margin is not None):
             found = vad.by_block(list(audio.values()), self.front_end.sample_rate)
-            for (n, clip), chances in zip(audio.items(), found, strict=True):
-                if not vad.has_speech(chances):
+            for (n, clip), probabilities in zip(audio.items(), found, strict=True):
+                if not vad.has_speech(probabilities):
                     outcomes[n] = no_speech(batch[n][0]) if self.detects else clip
                 elif margin is not None:
-                    outcomes[n] = clip.only(vad.near_speech(chances, margin))
+                    outcomes[n] = clip.only(vad.near_speech(probabilities, margin))
         return outcomes
 
-    def _played(self, clip: Speech) -> Speech:
-        assert self.played
-        (name, conditions, seed), size = self.played, len(clip.samples) // len(clip.blocks)
+    def _in_condition(self, clip: Speech) -> Speech:
+        assert self.condition
+        (name, conditions, seed), size = self.condition, len(clip.samples) // len(clip.blocks)
         samples = torch.from_numpy(clip.samples).to(self.front_end.device)
-        samples = conditions.heard(name, samples, self.front_end.sample_rate, seed + clip.digest)
+        samples = conditions.apply(name, samples, self.front_end.sample_rate, seed + clip.digest)
         count = len(samples) // size
         return replace(
             clip, samples=samples[: count * size].cpu().numpy(), blocks=clip.blocks[:count]
@@ -133,9 +133,9 @@ class Extractor:
     def frames(self, clips: Sequence[Speech]) -> Frames:
         def waveform(clip: Speech) -> Tensor:
             samples = torch.from_numpy(clip.samples)
-            if clip.narrowband or not self.line:
+            if clip.narrowband or not self.telephone:
                 return samples
-            return Conditions().heard("line", samples, self.front_end.sample_rate, clip.digest)
+            return Conditions().apply("line", samples, self.front_end.sample_rate, clip.digest)
 
         return self.features(list(map(waveform, clips)))
 

@@ -12,7 +12,7 @@ from spkid_torch.audio.bandwidth import is_narrowband
 from spkid_torch.audio.decoding import Audio, Gap, Source, name_of, read_audio
 from spkid_torch.audio.silence import BLOCKS_A_SECOND
 from spkid_torch.audio.streams import UnusableError
-from spkid_torch.errors import AudioError
+from spkid_torch.errors import AudioError, TooLittleSoundError
 
 PEAK = 0.5
 
@@ -25,7 +25,7 @@ class Speech:
 
     Attributes:
         samples: float32 `(samples,)`, without DC and scaled to a peak of `PEAK`.
-        blocks: `(blocks,)`, the index of each block in the clip before anything was cut out.
+        blocks: `(blocks,)`, when each block began, in 10 ms, before anything was cut out.
             The gaps in a container count, although they take no samples.
         narrowband: the content is telephone-band, although the sample rate has room for more.
         digest: a hash of the decoded samples, whatever lossless format held them.
@@ -65,6 +65,8 @@ def load_speech(
     try:
         audio = read_audio(source, sample_rate, channel, 8000 if telephone else None)
         return _speech_in(audio, sample_rate, longest_pause, shortest, telephone)
+    except TooLittleSoundError as error:
+        raise TooLittleSoundError(f"{name_of(source)}: {error}") from None
     except UnusableError as error:
         raise AudioError(f"{name_of(source)}: {error}") from error
 
@@ -108,7 +110,9 @@ def _speech_in(
     means, power = _moments(blocks)
     kept = np.flatnonzero(silence.sounding(blocks, power, step, audio.exact))
     if not len(kept):
-        raise UnusableError("is digital silence; check the microphone, the export or the channel")
+        raise TooLittleSoundError(
+            "is digital silence; check the microphone, the export or the channel"
+        )
     if len(kept) / BLOCKS_A_SECOND < shortest:
         raise _too_short(len(kept) / BLOCKS_A_SECOND, shortest)
     if longest_pause is not None:
@@ -123,7 +127,8 @@ def _speech_in(
     blocks -= means[kept].mean()
     blocks *= PEAK / _peak(blocks)
     narrow = audio.source_rate < min(sample_rate, 12000) or is_narrowband(blocks, not telephone)
-    return Speech(blocks.ravel(), _past_gaps(kept, audio.gaps), narrow, digest)
+    times = kept * (size * BLOCKS_A_SECOND) // sample_rate  # At 22,050 Hz a block is under 10 ms.
+    return Speech(blocks.ravel(), _past_gaps(times, audio.gaps), narrow, digest)
 
 
 def _past_gaps(blocks: np.ndarray, gaps: list[Gap]) -> np.ndarray:
@@ -134,8 +139,8 @@ def _past_gaps(blocks: np.ndarray, gaps: list[Gap]) -> np.ndarray:
     return blocks + lengths.cumsum().round().astype(int)[places.searchsorted(blocks + 0.5) - 1]
 
 
-def _too_short(seconds: float, shortest: float) -> UnusableError:
-    return UnusableError(
+def _too_short(seconds: float, shortest: float) -> TooLittleSoundError:
+    return TooLittleSoundError(
         f"is too short, with {seconds:.2f} s of sound; give at least {shortest:g} s of speech"
     )
 

@@ -79,7 +79,7 @@ def silero() -> Silero:
 
 @no_autocast()
 @torch.no_grad()
-def probabilities(clips: Sequence[np.ndarray]) -> list[np.ndarray]:
+def by_chunk(clips: Sequence[np.ndarray]) -> list[np.ndarray]:
     """That of speech in each chunk of each clip, whose samples are float32 at `RATE`."""
     network, counts = silero(), [-(-len(clip) // CHUNK) for clip in clips]
     # Each clip begins on a chunk, after one of zeros.
@@ -97,8 +97,8 @@ def probabilities(clips: Sequence[np.ndarray]) -> list[np.ndarray]:
         group = [at for at, n in enumerate(counts) if n.bit_length() == size]
         state, parts = None, []
         for part in pad_sequence([own[at] for at in group]).split(2 * _CHUNKS_AT_ONCE):
-            chances, state = network(part, state)
-            parts.append(chances)
+            probabilities, state = network(part, state)
+            parts.append(probabilities)
         found |= dict(zip(group, torch.cat(parts).T.numpy(), strict=True))
     return [found[at][:count] for at, count in enumerate(counts)]
 
@@ -108,8 +108,8 @@ def probabilities(clips: Sequence[np.ndarray]) -> list[np.ndarray]:
 def following(samples: np.ndarray, state: State | None) -> tuple[np.ndarray, State]:
     """For live audio: whole chunks after their context, and the state that the last call gave."""
     network, chunks = silero(), torch.from_numpy(samples).unfold(0, CONTEXT + CHUNK, CHUNK)
-    chances, state = network(network.encoded(chunks).unsqueeze(1), state)
-    return chances[:, 0].numpy(), state
+    probabilities, state = network(network.encoded(chunks).unsqueeze(1), state)
+    return probabilities[:, 0].numpy(), state
 
 
 def by_block(clips: Sequence[Speech], sample_rate: int) -> list[np.ndarray]:
@@ -118,19 +118,21 @@ def by_block(clips: Sequence[Speech], sample_rate: int) -> list[np.ndarray]:
     if sample_rate != RATE:
         samples = [soxr.resample(each, sample_rate, RATE) for each in samples]
     return [
-        chances[np.minimum(np.arange(80, 160 * len(clip.blocks), 160) // CHUNK, len(chances) - 1)]
-        for clip, chances in zip(clips, probabilities(samples), strict=True)
+        probabilities[
+            np.minimum(np.arange(80, 160 * len(clip.blocks), 160) // CHUNK, len(probabilities) - 1)
+        ]
+        for clip, probabilities in zip(clips, by_chunk(samples), strict=True)
     ]
 
 
-def has_speech(chances: np.ndarray) -> bool:
+def has_speech(probabilities: np.ndarray) -> bool:
     """From the blocks' probabilities. It errs toward yes, since the threshold judges next."""
-    return int((chances > SURE).sum()) >= _FEWEST_BLOCKS
+    return int((probabilities > SURE).sum()) >= _FEWEST_BLOCKS
 
 
-def near_speech(chances: np.ndarray, margin: float, least: float = SPEECH) -> np.ndarray:
+def near_speech(probabilities: np.ndarray, margin: float, least: float = SPEECH) -> np.ndarray:
     """Which blocks are speech, or within `margin` seconds of it."""
     reach = round(100 * margin)
-    running = np.pad((chances > least).cumsum(), reach, "edge")
+    running = np.pad((probabilities > least).cumsum(), reach, "edge")
     running[:reach] = 0
-    return running[2 * reach :] > np.append(0, running)[: len(chances)]
+    return running[2 * reach :] > np.append(0, running)[: len(probabilities)]

@@ -5,14 +5,13 @@ A background is a UBM with its NAP directions and cohort. NOTICE credits the shi
 
 import json
 import logging
-import os
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from spkid_torch import storage
-from spkid_torch.audio.clips import as_path
+from spkid_torch.audio.clips import Location, as_path
 from spkid_torch.calibration import Calibrator, Fitted
 from spkid_torch.embedding import CAMPlusPlus, EmbeddingModel, Encoder
 from spkid_torch.embedding.onnx import OnnxEncoder
@@ -32,8 +31,6 @@ CENTRE = SHIPPED.with_name("telephone_centre.json")
 """CAM++'s mean embedding of telephone speech."""
 
 MODELS = "campplus", "supervector"
-
-Location = str | os.PathLike[str]
 
 
 def new(
@@ -63,17 +60,17 @@ def new(
 def _campplus() -> Stored:
     stored = _on_encoder(encoder := CAMPlusPlus(), FeatureSettings.fbank())
     centred = Centred(torch.tensor(json.loads(CENTRE.read_bytes()), dtype=torch.float32))
-    line = Band(
+    band = Band(
         stored.front_end, EmbeddingModel(encoder, centred), Fitted.shipped("campplus-telephone")
     )
-    return replace(stored, telephone=line)
+    return replace(stored, telephone=band)
 
 
 def _on_encoder(encoder: Encoder, features: FeatureSettings) -> Stored:
     front_end, name = MFCC(features), encoder.type_name
-    line = Band(front_end, EmbeddingModel(encoder, Cosine()), Calibrator())
+    band = Band(front_end, EmbeddingModel(encoder, Cosine()), Calibrator())
     model, recipe = EmbeddingModel(encoder, Cosine()), {"name": name, "stages": [name]}
-    telephone = line if features.sample_rate > 8000 else None
+    telephone = band if features.sample_rate > 8000 else None
     return Stored(front_end, model, encoder.calibrator(), [], recipe, telephone=telephone)
 
 
@@ -90,7 +87,9 @@ def load(path: Location = SHIPPED) -> Stored:
         bands = [
             b._replace(calibrator=Fitted.shipped(n)) for b, n in zip(bands, names, strict=True)
         ]
-    return replace(stored.with_bands(bands), speakers=[])
+    trained = [each.clips for each in stored.speakers if each.name in stored.contributors]
+    clips = sorted(set(stored.background_clips).union(*trained))
+    return replace(stored.with_bands(bands), speakers=[], background_clips=clips)
 
 
 def for_training(choice: str | None, front_end: FrontEnd, recipe: Recipe) -> Stored | None:

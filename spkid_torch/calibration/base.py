@@ -62,8 +62,8 @@ class Calibrator(Part, name="closed set"):
 
     def typical(self, roster: Roster, false_accept: float, among: int) -> float | None:
         """The threshold for the median speaker and a typical clip."""
-        bars = self.thresholds(roster, TYPICAL_SECONDS, false_accept, among)
-        return None if bars is None else float(bars[0, roster.frames > 0].median())
+        thresholds = self.thresholds(roster, TYPICAL_SECONDS, false_accept, among)
+        return None if thresholds is None else float(thresholds[0, roster.frames > 0].median())
 
     def built_in(self) -> "Calibrator":
         """The one that the model came with."""

@@ -63,16 +63,18 @@ class Empirical(Calibrator, name="empirical"):
     ) -> Tensor:
         """What one more impostor passes with at most this probability."""
         pooled, then = (self.single, 1) if among == 1 else (self.best, self.speakers)
-        bars = torch.full_like(roster.frames, pooled[-_passing(false_accept, len(pooled))])
+        thresholds = torch.full_like(roster.frames, pooled[-_passing(false_accept, len(pooled))])
         now = self.prior.thresholds(roster, seconds, false_accept, among)
-        before = self.prior.thresholds(roster, bars.new_tensor([self.seconds]), false_accept, then)
+        before = self.prior.thresholds(
+            roster, thresholds.new_tensor([self.seconds]), false_accept, then
+        )
         if among == 1 and before is not None:  # For those on whom no impostor was scored.
-            bars = bars.maximum(before[0])
+            thresholds = thresholds.maximum(before[0])
         if among == 1 and len(self.own):
-            bars[: len(self.own)] = self.own[:, -_passing(false_accept, self.own.shape[1])]
+            thresholds[: len(self.own)] = self.own[:, -_passing(false_accept, self.own.shape[1])]
         if now is None or before is None:
-            return bars.expand(len(seconds), -1)
-        return bars + (now - before)
+            return thresholds.expand(len(seconds), -1)
+        return thresholds + (now - before)
 
     def probabilities(
         self, roster: Roster, seconds: Tensor, scores: Tensor, among: int

@@ -16,11 +16,14 @@ from spkid_torch.files import atomic
 @click.argument("names", nargs=-1)
 @click.option("--clip", "clips", multiple=True, help="A recording, or its id from info --json.")
 @common.as_json
-def remove(model: str, names: tuple[str, ...], clips: tuple[str, ...], as_json: bool) -> None:
+@common.channel
+def remove(
+    model: str, names: tuple[str, ...], clips: tuple[str, ...], as_json: bool, channel: int | None
+) -> None:
     """Take speakers, and all their own statistics, out of MODEL. Or take out single clips."""
     if bool(names) == bool(clips):
         raise click.UsageError("give either names or --clip")
-    with spkid_torch.Identifier.editing(model, device="cpu") as identifier:
+    with spkid_torch.Identifier.editing(model, device="cpu", channel=channel) as identifier:
         notes = [note for name in names for note in identifier.remove(name)]
         notes += [note for clip in clips for note in identifier.remove_clip(clip)]
     common.changed(f"Removed {', '.join(names or clips)}.", model, identifier, notes, as_json)
@@ -96,10 +99,8 @@ def embed(
     if out.suffix == ".npz":
         np.savez(content, paths=paths, embeddings=vectors)
     else:
-        keys, header = (
-            labels.rttm_files(paths),
-            b" \0BFV \4" + vectors.shape[1].to_bytes(4, "little"),
-        )
+        keys = labels.rttm_files(paths)
+        header = b" \0BFV \4" + vectors.shape[1].to_bytes(4, "little")
         content.writelines(
             keys[p].encode() + header + v.tobytes() for p, v in zip(paths, vectors, strict=True)
         )

@@ -90,8 +90,8 @@ def evaluate(
     out = out or Path(model).with_name(f"{Path(model).stem}-evaluation")
     write_json(out / "evaluation.json", figures)
     plots.save(plots.cmc(evaluation.cumulative_match), out / "cmc.png")
-    if evaluation.tradeoff:
-        plots.save(plots.det({"": evaluation.tradeoff}), out / "det.png")
+    if evaluation.det_curve:
+        plots.save(plots.det({"": evaluation.det_curve}), out / "det.png")
     click.echo(f"The DET and CMC plots are in {out}", err=as_json)
 
 

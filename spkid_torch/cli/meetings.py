@@ -144,11 +144,9 @@ def listen(
     require(not sys.stdin.isatty(), "listen reads audio from standard input; pipe some in")
     torch.set_num_threads(1)  # A second would only spin between windows.
     identifier = spkid_torch.Identifier.load(model, device)
-    stream, names, shown = (
-        identifier.stream(rate, false_accept=false_accept),
-        labels.names(identifier.speakers),
-        None,
-    )
+    stream = identifier.stream(rate, false_accept=false_accept)
+    names = labels.names(identifier.speakers)
+    shown = None
 
     def events() -> Iterator["Event"]:
         with suppress(KeyboardInterrupt):

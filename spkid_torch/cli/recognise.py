@@ -158,8 +158,6 @@ def _print_match(match: "Match", names: labels.Names, as_json: bool) -> None:
         common.print_json({**fields, "score": match.score, **judged, "candidates": candidates})
     else:
         ranking = ", ".join(f"{names[name]} {score:.2f}" for name, score in match.candidates)
-        place, flag = (
-            common.place(match.path, match.channel),
-            "  [several voices]" * match.several_voices,
-        )
+        place = common.place(match.path, match.channel)
+        flag = "  [several voices]" * match.several_voices
         click.echo(f"{place}: {names[match.speaker]}  ({ranking}){flag}")

@@ -17,7 +17,7 @@ from spkid_torch.audio.clips import Clip
 from spkid_torch.audio.decoding import Source
 from spkid_torch.audio.extraction import Extractor, Outcome
 from spkid_torch.audio.speech import Speech
-from spkid_torch.corpora import checked, recall
+from spkid_torch.corpora import checked, memo
 from spkid_torch.corpora.keys import key_of, own_code, plugin_code
 from spkid_torch.errors import AudioError, CorpusError, SpkidError
 from spkid_torch.frames import Frames, offsets_of
@@ -62,8 +62,8 @@ class Features:
 
 def features_key(clips: Sequence[Clip], extractor: Extractor) -> str:
     """It follows the code that makes features, and no other."""
-    front_end, contents = extractor.front_end, recall.contents(clip.path for clip in clips)
-    played = extractor.played
+    front_end, contents = extractor.front_end, memo.contents(clip.path for clip in clips)
+    condition = extractor.condition
     return key_of(
         [(content, clip.start, clip.end) for clip, content in zip(clips, contents, strict=True)],
         own_code("audio", "features", "frames.py", "corpora/cache.py"),
@@ -71,7 +71,7 @@ def features_key(clips: Sequence[Clip], extractor: Extractor) -> str:
         front_end.description(),
         {name: tensor.tolist() for name, tensor in front_end.state_dict().items()},
         [extractor.reading, front_end.device.type],
-        played and [repr(played), recall.contents([*played[1].rooms, *played[1].sounds])],
+        condition and [repr(condition), memo.contents([*condition[1].rooms, *condition[1].sounds])],
     )
 
 
@@ -96,7 +96,7 @@ def cached_features(
         content, rows = checked.read(values), checked.read(index)
         if content is None or rows is None:
             with checked.writing(values) as write:
-                read = extractor.detected(clips, recall.decoded(clips, extractor))
+                read = extractor.detected(clips, memo.decoded(clips, extractor))
                 found = _extract(read, extractor, lambda part: write(part.numpy().data), progress)
             with checked.writing(index) as write:
                 write(json.dumps(found).encode())

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from spkid_torch.audio.clips import Clip, Split
+from spkid_torch.audio.clips import Clip, Location, Split
 from spkid_torch.audio.decoding import is_audio
 from spkid_torch.corpora import listing
 from spkid_torch.errors import CorpusError, abridged, require
@@ -29,7 +29,7 @@ Places = dict[Path, tuple[str, ...]]
 """Each file's path below some folder."""
 
 
-def audio_files(path: listing.Location) -> list[Path]:
+def audio_files(path: Location) -> list[Path]:
     """List the recordings at any depth. Where a name does not tell, the file's header does."""
     folder = listing.existing_folder(path)
     return [
@@ -40,7 +40,7 @@ def audio_files(path: listing.Location) -> list[Path]:
     ]
 
 
-def read(path: listing.Location, pattern: str | None = None) -> list[Clip]:
+def read(path: Location, pattern: str | None = None) -> list[Clip]:
     """List `SPEAKER/[SESSION/]FILE`, which may lie under `train/` and `test/`.
 
     A `pattern` such as `{digit}_{speaker}_{take}` takes the speaker from the files' names.

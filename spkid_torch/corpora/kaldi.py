@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from spkid_torch.audio.clips import Clip
+from spkid_torch.audio.clips import Clip, Location
 from spkid_torch.corpora import listing
 from spkid_torch.errors import CorpusError
 
@@ -17,7 +17,7 @@ class _Entry(NamedTuple):
     where: str
 
 
-def read(path: listing.Location) -> list[Clip]:
+def read(path: Location) -> list[Clip]:
     """List the utterances in order of their ids. With `segments`, a recording is a session."""
     return list(utterances(listing.existing_folder(path)).values())
 

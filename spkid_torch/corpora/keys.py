@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from spkid_torch.corpora import recall
+from spkid_torch.corpora import memo
 
 _NOT_PLUGINS = {"spkid_torch", "torch", "lightning", *sys.stdlib_module_names} - {"__main__"}
 
@@ -40,6 +40,6 @@ def plugin_code(*plugins: Any) -> list[object]:
 
 
 def _sources(places: list[Path]) -> list[str | None]:
-    return recall.contents(
+    return memo.contents(
         f for p in places for f in ([p] if p.is_file() else sorted(p.rglob("*.py")))
     )

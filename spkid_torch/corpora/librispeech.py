@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from spkid_torch.audio.clips import Clip, as_path
+from spkid_torch.audio.clips import Clip, Location, as_path
 from spkid_torch.corpora import listing
 from spkid_torch.errors import CorpusError
 
@@ -17,7 +17,7 @@ _SMALLEST = "dev-clean"
 
 
 def read(
-    path: listing.Location, subsets: str | list[str] | None = None, download: bool = False
+    path: Location, subsets: str | list[str] | None = None, download: bool = False
 ) -> list[Clip]:
     """List the named subsets under `path`, or all that is there.
 

@@ -8,10 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from spkid_torch.audio.clips import as_path
+from spkid_torch.audio.clips import Location, as_path
 from spkid_torch.errors import CorpusError
-
-Location = str | os.PathLike[str]
 
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from spkid_torch.audio.clips import Clip, Split, as_path
+from spkid_torch.audio.clips import Clip, Location, Split, as_path
 from spkid_torch.corpora import listing
 from spkid_torch.errors import CorpusError
 
@@ -22,7 +22,7 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 Row = dict[str, str]
 
 
-def read(path: listing.Location) -> list[Clip]:
+def read(path: Location) -> list[Clip]:
     """List the rows' clips. Their paths are relative to the list."""
     file = as_path(path)
     lines = listing.read_text(file).split("\n")

@@ -10,6 +10,7 @@ from spkid_torch.audio import encoded
 from spkid_torch.audio.clips import Clip, Split, as_path
 from spkid_torch.audio.decoding import Source, is_audio
 from spkid_torch.corpora import folder, listing, manifest
+from spkid_torch.corpora.splits import refuse_shared_audio
 from spkid_torch.errors import CorpusError, require
 from spkid_torch.frames import Frames
 
@@ -79,6 +80,8 @@ def named_sources(
     chosen = [clip for clip in clips if not divided or (clip.split or "train") == split]
     if not chosen:
         raise CorpusError(f"{voices}: has no {split} rows; mark some, or remove the split column")
+    if divided and split == "test":
+        refuse_shared_audio([clip for clip in clips if clip.split != "test"], chosen)
     return [(clip.speaker, clip) for clip in chosen]
 
 

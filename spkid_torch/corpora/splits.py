@@ -36,14 +36,14 @@ def split_clips(
     check_amounts(train, test, folds, fold)
     if not clips:
         raise CorpusError("the corpus has no clips; check data.path")
-    files = {path: os.path.realpath(path) for path in {clip.path for clip in clips}}
+    files = _real_paths(clips)
     own = not folds and train is None and test is None and any(clip.split for clip in clips)
     unique = _without_repeats(sorted(clips, key=_order), files, keep_splits=own)
     if folds:
         training, testing = _fold(unique, folds, fold, seed)
     else:
         training, testing = _own_split(unique) if own else _new_split(unique, train, test, seed)
-    _refuse_shared_audio(training, testing, files)
+    refuse_shared_audio(training, testing, files)
     _refuse_unknown_speakers(training, testing)
     return sorted(training, key=_order), sorted(testing, key=_order)
 
@@ -54,7 +54,7 @@ def _fold(clips: list[Clip], folds: int, fold: int, seed: int) -> tuple[list[Cli
     dealt = 0
     for speaker, own in _grouped(clips, lambda clip: clip.speaker).items():
         require(len(own) > 1, f"split.folds: {speaker} has one clip, which cannot train and test")
-        random.Random(f"{seed}/{speaker}").shuffle(sessions := _sessions(own))
+        random.Random(f"{seed}/{speaker}").shuffle(sessions := sessions_of(own))
         for number, session in enumerate(sessions, dealt):
             sides[number % folds == fold].extend(session)
         dealt += len(sessions)
@@ -168,7 +168,7 @@ def _split_speaker(
         lacking = max((exact_train or 0) - trained, 0) + max((exact_test or 0) - tested, 0)
         return lacking, abs(tested - test_count), tested
 
-    sessions = _sessions(clips)
+    sessions = sessions_of(clips)
     generator.shuffle(sessions)
     training, testing = _divide(sessions, cost)
     return training[:exact_train], testing[:exact_test]
@@ -189,7 +189,7 @@ def _counts(total: int, train: Amount, test: Amount) -> tuple[int, int]:
     return trained, total - trained if test is None else min(count(test), total - trained)
 
 
-def _sessions(clips: list[Clip]) -> list[list[Clip]]:
+def sessions_of(clips: list[Clip]) -> list[list[Clip]]:
     """The coarsest grouping that can be divided: by session, by recording, or clip by clip."""
     for key in (lambda clip: clip.session or clip.path, lambda clip: clip.path):
         groups = _grouped(clips, key)
@@ -218,7 +218,15 @@ def _divide(
     return first, second
 
 
-def _refuse_shared_audio(training: list[Clip], testing: list[Clip], files: dict[Path, str]) -> None:
+def _real_paths(clips: Iterable[Clip]) -> dict[Path, str]:
+    return {path: os.path.realpath(path) for path in {clip.path for clip in clips}}
+
+
+def refuse_shared_audio(
+    training: list[Clip], testing: list[Clip], files: dict[Path, str] | None = None
+) -> None:
+    """No test clip may overlap a training clip of the same file."""
+    files = files or _real_paths([*training, *testing])
     trained = _grouped(training, lambda clip: files[clip.path])
 
     def overlap(one: Clip, other: Clip) -> bool:

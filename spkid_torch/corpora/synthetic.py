@@ -8,8 +8,8 @@ import numpy as np
 import soundfile
 from numpy.lib.stride_tricks import sliding_window_view
 
-from spkid_torch.audio.clips import Clip, as_path
-from spkid_torch.corpora import checked, listing
+from spkid_torch.audio.clips import Clip, Location, as_path
+from spkid_torch.corpora import checked
 from spkid_torch.errors import require
 
 SAMPLE_RATE = 16000
@@ -39,7 +39,7 @@ _SLOPPINESS = 0.045  # How far each spoken phone's lie from the speaker's.
 
 
 def read(
-    store: listing.Location,
+    store: Location,
     speakers: int = 20,
     clips: int = 10,
     seconds: float = 3,

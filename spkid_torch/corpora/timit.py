@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from spkid_torch.audio.clips import Clip
+from spkid_torch.audio.clips import Clip, Location
 from spkid_torch.corpora import listing
 from spkid_torch.errors import CorpusError, require
 
@@ -20,7 +20,7 @@ Names = str | list[str] | None
 
 
 def read(
-    path: listing.Location,
+    path: Location,
     sections: Names = None,
     dialects: Names = None,
     sentences: Names = None,

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from spkid_torch.audio.clips import Clip, as_path
+from spkid_torch.audio.clips import Clip, Location, as_path
 from spkid_torch.corpora import kaldi, listing
-from spkid_torch.errors import CorpusError
+from spkid_torch.errors import CorpusError, abridged
 
 _LABELS = {"1": True, "0": False, "target": True, "nontarget": False}
 
@@ -17,7 +17,7 @@ class Trial(NamedTuple):
     target: bool | None
 
 
-def read(path: listing.Location) -> list[Trial]:
+def read(path: Location) -> list[Trial]:
     """Lines are `1 a.wav b.wav`, `a b target` or, without labels, `a b`."""
     lines = enumerate(listing.read_text(as_path(path)).splitlines(), 1)
     rows = {number: line.split() for number, line in lines if line.strip()}
@@ -33,17 +33,27 @@ def read(path: listing.Location) -> list[Trial]:
     return trials
 
 
-def clips_of(ids: list[str], root: listing.Location) -> list[list[Clip]]:
-    """An id is a path under `root` or, in a Kaldi data folder, an utterance or a speaker."""
+def clips_of(trials: list[Trial], root: Location) -> dict[str, list[Clip]]:
+    """An id is a path under `root` or, in a Kaldi data folder, an utterance or a speaker.
+
+    A speaker stands for those of their utterances that no trial tests.
+    """
     folder, known = listing.existing_folder(root), dict[str, list[Clip]]()
     if (folder / "wav.scp").exists():
-        utterances = kaldi.utterances(folder)
-        for clip in utterances.values():
-            known.setdefault(clip.speaker, []).append(clip)
+        utterances, tested = kaldi.utterances(folder), {listing.as_name(t.test) for t in trials}
+        for key, clip in utterances.items():
+            known.setdefault(clip.speaker, []).extend([] if key in tested else [clip])
         known |= {key: [clip] for key, clip in utterances.items()}
 
     def file(text: str) -> Path:
         paths = [listing.listed_path(folder, text + end) for end in ("", ".wav", ".flac")]
         return next(filter(os.path.isfile, paths), paths[0])
 
-    return [known.get(listing.as_name(each)) or [Clip(file(each))] for each in ids]
+    ids = dict.fromkeys(key for trial in trials for key in trial[:2])
+    clips = {key: known.get(listing.as_name(key)) for key in ids}
+    if empty := [key for key, own in clips.items() if own == []]:
+        raise CorpusError(
+            f"{abridged(empty)}: all their utterances are tested, so none is left to enrol;"
+            " add their enrolment utterances to the folder"
+        )
+    return {key: own or [Clip(file(key))] for key, own in clips.items()}

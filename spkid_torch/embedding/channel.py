@@ -29,13 +29,16 @@ class Channel(Stage, name="channel"):
     def __post_init__(self) -> None:
         self.check("channels", self.channels >= 0, "0 or more")
 
+    def conditions(self) -> Conditions:
+        return Conditions.of(self.responses, self.noises)
+
     def steps(self, speech: Labelled) -> int:
         return min(self.channels, 1)
 
     def step(self, training: Training, index: int) -> Report:
         encoder, scorer = supervectors_in(training.model)
         if training.augmented:  # The audio includes what validates, so that pass has none.
-            copies = training.augmented(_MOST_SPEAKERS, Conditions.of(self.responses, self.noises))
+            copies = training.augmented(_MOST_SPEAKERS, self.conditions())
             moves = [each[1:] - each[0] for each in map(encoder, copies)]
             count = min(self.channels, len(moves) // _SPEAKERS_A_DIRECTION)
             scorer.update(channels=quantised(principal(torch.cat(moves), count)[0]))

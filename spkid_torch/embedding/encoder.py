@@ -49,7 +49,7 @@ class Encoder(Part):
         """Unit vectors, `(rows, length)`."""
         return normalize(statistics[:, 1:])
 
-    def plain(self, frames: Tensor) -> Tensor:
+    def exportable(self, frames: Tensor) -> Tensor:
         """One clip's embedding `(1, length)`, in operations that ONNX has."""
         raise SettingError(
             f"{self.type_name} cannot be exported; CAM++, codebooks and mixtures can"

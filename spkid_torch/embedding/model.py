@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 BLOCK = 128
 """Embeddings that are worked on at once."""
 
-_PIECE = 450  # Frames. A longer clip is searched for a second voice.
+PIECE = 450
+"""The most frames that a network takes at once. A longer clip is searched for a second voice."""
+
 _SMALL = 2048  # Numbers in a clip's statistics.
 _MOST_COMPARED = 64  # Enrolled speakers whose scores for each other go into the roster.
 
@@ -93,11 +95,11 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
     def examine(self, frames: Frames) -> tuple[Tensor, Tensor]:
         scores, unity = [], torch.full((len(frames),), torch.inf, dtype=torch.float32)
         for at, block in enumerate(frames.blocks(BLOCK)):
-            rows, bounds = block.cut(_PIECE)
+            rows, bounds = block.cut(PIECE)
             pieces = self.encoder.statistics(Frames.between(block.values, bounds))
             whole, labels = pieces, torch.from_numpy(rows)
             if len(pieces) > len(block):
-                if self.encoder.longest == _PIECE:
+                if self.encoder.longest == PIECE:
                     whole = pieces.new_zeros(len(block), *pieces.shape[1:])
                     whole.index_add_(0, labels.to(whole.device), pieces)
                 else:
@@ -117,10 +119,12 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
     @no_autocast()
     @torch.no_grad()
     def summed(self, frames: Frames) -> Tensor:
+        """Each utterance's statistics."""
         return torch.cat([self.encoder.statistics(block) for block in frames.blocks(BLOCK)])
 
     @no_autocast()
     def compared(self, enrolled: Tensor, tests: Tensor) -> tuple[Tensor, Roster, Tensor]:
+        """Scores `(tests, enrolled)`, the enrolled as if each were alone, and the tests' frames."""
         model = type(self)(self.encoder, self.scorer, enrolled)
         roster, scores = model.roster(), self.scorer(self.vectors(tests), model.voices())
         return (
@@ -129,8 +133,8 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
             self.encoder.lengths(tests).cpu(),
         )
 
-    def plain(self, frames: Tensor) -> Tensor:
-        return normalize(self.encoder.plain(frames)) @ self.voices().values.T
+    def exportable(self, frames: Tensor) -> Tensor:
+        return normalize(self.encoder.exportable(frames)) @ self.voices().values.T
 
     def vectors(self, statistics: Tensor, speakers: Tensor | None = None) -> Vectors:
         """Rows of statistics as the scorer takes them. They may be enrolled `speakers`'."""
@@ -247,12 +251,12 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
     @torch.no_grad()
     def remove_clip(self, speaker: int, digest: str, frames: Frames | None) -> Self:
         found = (self.keys == self.keys.new_tensor([speaker, _key(digest)])).all(1)
-        statistics, own = self.statistics.clone(), self.keys[:, 0] == speaker
+        statistics = self.statistics.clone()
         if found.any():
             statistics[speaker] -= self.clips[found].sum(0)
         elif frames:
             statistics[speaker] -= self.encoder.statistics(frames)[0]
-        elif not own.any() and self.roster().frames[speaker]:
+        elif self.roster().frames[speaker] > self._kept_frames(speaker) + 0.5:
             raise SettingError(
                 "this model keeps only each speaker's sum; give the recording itself"
             )
@@ -263,19 +267,20 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
             statistics=statistics, pairs=pairs, clips=self.clips[~found], keys=self.keys[~found]
         )
 
+    def _kept_frames(self, speaker: int) -> float:
+        """Those of the speaker's clips that are kept apart."""
+        own = self.clips[self.keys[:, 0] == speaker]
+        return float(self.encoder.lengths(own).sum()) if len(own) else 0
+
     def merge(self, other: Self, moves: Sequence[tuple[int, int]], names: Sequence[str]) -> Self:
         other = other.replace(
             **{k: v.to(self.keys.device) for k, v in other.named_buffers(recurse=False)}
         )
         theirs, ours = self.keys.new_tensor(moves).view(-1, 2).T
-        new, like = (
-            len(names) - self.speakers,
-            max(self.statistics, other.statistics, key=Tensor.numel),
-        )
-        statistics, pairs = (
-            self._grown(new, like),
-            torch.cat([self.pairs, self.pairs.new_zeros(new, 2)]),
-        )
+        new = len(names) - self.speakers
+        like = max(self.statistics, other.statistics, key=Tensor.numel)
+        statistics = self._grown(new, like)
+        pairs = torch.cat([self.pairs, self.pairs.new_zeros(new, 2)])
         statistics.index_add_(0, ours, other._grown(0, like)[theirs])
         places = ours.new_full((other.speakers,), -1).index_put_([theirs], ours)
         keys = torch.stack([places[other.keys[:, 0]], other.keys[:, 1]], 1)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from spkid_torch.embedding.encoder import Encoder
+from spkid_torch.embedding.model import PIECE
 from spkid_torch.errors import ModelFileError, SpkidError, in_brief
 from spkid_torch.frames import Frames
 
@@ -14,7 +15,7 @@ from spkid_torch.frames import Frames
 class OnnxEncoder(Encoder, name="onnx"):
     """Holds the graph's bytes, and runs it on the CPU a clip at a time, since it has no masks."""
 
-    longest = 450
+    longest = PIECE
     graph: Tensor
 
     def __init__(self, graph: Tensor) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -65,23 +65,34 @@ def best_calibrated(scores: Tensor, targets: Tensor) -> Tensor:
 
 def verification(
     scores: Tensor, labels: Tensor, strangers: Tensor | None = None
-) -> "Tradeoff | None":
+) -> "DetCurve | None":
     """Each clip against each speaker as a trial, if that gives any impostor trial."""
     is_target = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, labels.unsqueeze(1), True)
     others = scores[~is_target]
     if not len(others) and strangers is not None:  # One speaker has no impostors but strangers.
         others = strangers.flatten()
-    return Tradeoff.of(scores[is_target], others) if len(others) else None
+    return DetCurve.of(scores[is_target], others) if len(others) else None
 
 
-class Tradeoff(NamedTuple):
+def closed_set_figures(scores: Tensor, labels: Tensor) -> dict[str, Any]:
+    """From normalised scores `(clips, speakers)`. One that they cannot give is None."""
+    right, curve = int((ranks(scores, labels) == 1).sum()), verification(scores, labels)
+    return {
+        "accuracy": right / len(labels),
+        "accuracy_interval": list(wilson_interval(right, len(labels))),
+        "eer": curve.equal_error_rate() if curve else None,
+        "min_dcf": curve.min_dcf() if curve else None,
+    }
+
+
+class DetCurve(NamedTuple):
     """The DET curve: error rates as the threshold falls from above all scores."""
 
     false_accepts: Tensor
     misses: Tensor
 
     @classmethod
-    def of(cls, targets: Tensor, others: Tensor) -> "Tradeoff":
+    def of(cls, targets: Tensor, others: Tensor) -> "DetCurve":
         """The curve turns only at a target's score, so it is taken just above and at each."""
         targets, others = targets.sort().values, others.sort().values
         corners = targets.unique().flip(0)
@@ -99,6 +110,6 @@ class Tradeoff(NamedTuple):
         way = gaps[after - 1] / (gaps[after - 1] - gaps[after])
         return float(self.misses[after - 1].lerp(self.misses[after], way))
 
-    def least_cost(self) -> float:
+    def min_dcf(self) -> float:
         """minDCF with equal costs at `TARGET_PRIOR`, relative to rejecting everyone."""
         return float((self.misses + self.false_accepts * (1 / TARGET_PRIOR - 1)).min())

@@ -43,7 +43,7 @@ class FrontEnd(Part):
         """Each waveform is `(samples,)`, on the CPU, at full scale 1 and at `sample_rate`."""
         raise NotImplementedError
 
-    def plain(self, waveform: Tensor) -> Tensor:
+    def exportable(self, waveform: Tensor) -> Tensor:
         """One clip's `(frames, dim)`, in operations that ONNX has."""
         raise SettingError(f"{self.type_name}: cannot be exported")
 

@@ -69,7 +69,7 @@ class MFCC(FrontEnd, name="mfcc"):
             self._features(waveforms[first:last], samples[first:last].to(out.device), out)
         return Frames.between(values, offsets.numpy())
 
-    def plain(self, waveform: Tensor) -> Tensor:
+    def exportable(self, waveform: Tensor) -> Tensor:
         """All that precedes the spectrum's square is linear, and so one convolution."""
         settings, x = self.settings, torch.eye(self.settings.frame_samples)
         x = x - x.mean(1, keepdim=True) * settings.kaldi

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from spkid_torch.kernels import Form
-from spkid_torch.models.base import FrameModel
+from spkid_torch.models.frame_model import FrameModel
 
 
 class Mixtures(FrameModel, name="mixtures"):

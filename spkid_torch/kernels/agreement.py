@@ -8,8 +8,11 @@ from torch import Tensor
 
 from spkid_torch import kernels
 from spkid_torch.frames import Frames, offsets_of
+from spkid_torch.kernels.torch_campplus import BINS
+from spkid_torch.parts import Part
 
 TOLERANCE = 1e-4
+BFLOAT16_TOLERANCE = 3e-2
 
 
 class Problem(NamedTuple):
@@ -52,6 +55,39 @@ class Case(NamedTuple):
         places = torch.arange(2 * len(lengths), device=device).view(-1, 2)
         frames = Frames(values, offsets_of(lengths)).to(device)
         return Problem(frames, form, places % self.speakers, (places + 1) % 4 / 2)
+
+
+def random_campplus(device: torch.device) -> tuple[Part, Frames]:
+    """Weights of CAM++'s shapes, which keep activations near 1, and clips of 1 to 3 segments."""
+    generator, weights = torch.Generator().manual_seed(0), Part()
+
+    def layers(name: str, shape: tuple[int, ...], inputs: int, biases: tuple[int, ...]) -> None:
+        values = torch.randn(shape, generator=generator) * (2 / inputs) ** 0.5
+        if name.startswith(("dense", "transit")):  # These begin with the bounds of their inputs.
+            values[:, 0], values[:, 1] = values[:, 0] - 0.1, 4
+        weights.register_buffer(name, values)
+        weights.register_buffer(f"{name}_bias", 0.1 * torch.randn(biases, generator=generator))
+
+    layers("stem", (1, 32, 1, 3, 3), 9, (1, 32))
+    layers("head", (9, 32, 32, 3, 3), 400, (9, 32))
+    layers("skip", (2, 32, 32, 1, 1), 64, (2, 32))
+    layers("tdnn", (1, 128, 320, 5), 1600, (1, 128))
+    layers("dense", (30656, 130), 600, (52, 128))
+    layers("local", (52, 128, 96), 128, (0,))
+    layers("gate1", (52, 128, 64), 256, (52, 64))
+    layers("gate2", (52, 64, 32), 64, (52, 32))
+    for n, width in enumerate((512, 1024, 1024), 1):
+        layers(f"transit{n}", (width, 2 + width // 2), width, (width // 2,))
+    clips = [torch.randn(length, BINS, generator=generator) for length in (207, 30, 403)]
+    return weights.to(device), Frames.pack(clips).to(device)
+
+
+def campplus_error(backend: str, device: torch.device) -> float:
+    """In bfloat16, against torch in float32."""
+    with kernels.use(backend):
+        network = random_campplus(device)
+        found, expected = (kernels.campplus(*network, t) for t in (torch.bfloat16, torch.float32))
+    return error([found], [expected])
 
 
 def error(results: Sequence[Tensor], expected: Sequence[Tensor]) -> float:

@@ -14,7 +14,9 @@ from torch import Tensor
 
 from spkid_torch.devices import device_name
 from spkid_torch.errors import SettingError, in_brief, require
+from spkid_torch.frames import Frames
 from spkid_torch.kernels.form import Form
+from spkid_torch.parts import Part
 
 BACKENDS = {
     "torch": ("cpu", "cuda"),
@@ -45,7 +47,7 @@ class Backend(Protocol):
     which does all that `operations.score` offers. It is then never asked for order 0.
     """
 
-    def score(self, values: Tensor, offsets: Tensor, form: Form) -> Tensor:
+    def score(self, values: Tensor, offsets: Tensor, form: Form, rough: bool) -> Tensor:
         """Summed frame scores, `(utterances, speakers)` in float64. Utterances may be empty."""
 
     def accumulate(
@@ -68,6 +70,9 @@ class Backend(Protocol):
     def nearest(self, terms: Tensor, form: Form, speakers: Tensor) -> Tensor:
         """As `operations.nearest`."""
 
+    def campplus(self, weights: Part, frames: Frames, dtype: torch.dtype) -> Tensor:
+        """As `operations.campplus`. Only torch is asked for another `dtype` than bfloat16."""
+
 
 @contextmanager
 def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
@@ -83,9 +88,13 @@ def use(name: str) -> AbstractContextManager[None]:
 
     Outside, a CPU runs operations of `SMALL_WORK` on torch, and all others run on the fastest.
     """
+    check_name(name)
+    return _setting(_chosen, name)
+
+
+def check_name(name: str) -> None:
     names = [*BACKENDS, "fastest"]
     require(name in names, f"backend={name}: choose one of {', '.join(names)}")
-    return _setting(_chosen, name)
 
 
 def pinned() -> AbstractContextManager[None]:

@@ -10,6 +10,9 @@ from torch import Tensor
 INT16_NORM = 32_000
 """The length that quantised vectors are given: each fits int16, and their product int32."""
 
+FLOAT16_PEAK = 2.0**14
+"""What the largest of some numbers is scaled to, so that float16 holds the small ones too."""
+
 LEAST_COUNT = 1e-4
 """Frames' worth under which a component counts as empty."""
 
@@ -25,6 +28,15 @@ class Quantised(NamedTuple):
     """`(terms,)`. It moves to the frames' side, so that all terms are rounded alike."""
     steps: Tensor
     """`(speakers,)`."""
+
+
+class Halves(NamedTuple):
+    """A form's weights as `(high + low) * balance`, with a multiple of 16 columns."""
+
+    weights: Tensor
+    """`(speakers, size, 2, terms)`, float16: the high and the low parts."""
+    balance: Tensor
+    """`(terms,)`."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +89,13 @@ class Form:
         torch.div(weights, balance, out=balanced)
         steps = torch.linalg.vector_norm(balanced, dim=-1).amax(1).clamp_min(1) / INT16_NORM
         return Quantised(balanced.div_(steps[:, None, None]).round_().short(), balance, steps)
+
+    @cached_property
+    def halves(self) -> Halves:
+        weights = torch.nn.functional.pad(self.weights.detach(), (0, -self.weights.shape[-1] % 16))
+        balance = weights.abs().amax((0, 1)).clamp_min_(1e-20) / FLOAT16_PEAK
+        high = (weights := weights / balance).half()
+        return Halves(torch.stack([high, weights.sub_(high).half()], 2), balance)
 
     @cached_property
     def sketch(self) -> tuple[Tensor | slice, "Form"]:

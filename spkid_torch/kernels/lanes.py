@@ -204,10 +204,8 @@ def total(_: Any, row: Any) -> Any:
     """The sum of a row's lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        zero, part = (
-            ir.FloatType()(0),
-            reduce(builder.fadd, cgutils.unpack_tuple(builder, arguments[0])),
-        )
+        zero = ir.FloatType()(0)
+        part = reduce(builder.fadd, cgutils.unpack_tuple(builder, arguments[0]))
         return _call(builder, "vector.reduce.fadd", zero.type, zero, part, fastmath=("reassoc",))
 
     return types.float32(row), generate

@@ -8,11 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from spkid_torch.frames import Frames
 from spkid_torch.kernels import numba_accumulate, numba_score
 from spkid_torch.kernels.form import Form
 from spkid_torch.kernels.lanes import QUICK_PAIRS, WIDTH
 from spkid_torch.kernels.tiles import Kernel
+from spkid_torch.kernels.torch_campplus import GAP, runs, steps_of
+from spkid_torch.parts import Part
 
+_CAMPPLUS_STEPS = 640  # That a worker takes at once.
 _launching = threading.Lock()  # Numba's fallback thread pool takes one caller at a time.
 
 
@@ -72,24 +76,16 @@ def _threads() -> int:
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
 
 
-def campplus(
-    weights: Any, values: Tensor, bounds: np.ndarray, groups: np.ndarray, most: int
-) -> Tensor:
-    """As `numba_campplus.moments`, for `groups` `(count, 2)` of about the same size."""
-    from spkid_torch.kernels.numba_campplus import Weights, moments
+def campplus(weights: Part, frames: Frames, dtype: torch.dtype) -> Tensor:
+    from spkid_torch.kernels.numba_campplus import Weights, moments, paired
 
-    out = torch.empty(len(bounds) - 1, 2, 512, dtype=torch.float32)
+    steps = steps_of(np.diff(frames.bounds))
+    most = min(_CAMPPLUS_STEPS, int(steps.sum() / _threads() * 1.1) + GAP * len(steps))
+    groups, out = np.array(runs(frames, most)), frames.values.new_empty(len(frames), 2, 512)
     edges = np.linspace(0, len(groups), min(_threads(), len(groups)) + 1).round().astype(np.int64)
-    _launch(
-        moments,
-        Weights(*_arrays(*weights)),
-        *_arrays(values),
-        bounds,
-        groups,
-        edges,
-        most,
-        out.numpy(),
-    )
+    given = Weights(*_arrays(*weights.derived(paired, weights))), *_arrays(frames.values)
+    longest = max(most, int(steps.max()) + GAP)
+    _launch(moments, *given, frames.bounds, groups, edges, longest, out.numpy())
     return out
 
 

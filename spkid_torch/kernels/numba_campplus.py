@@ -7,7 +7,10 @@ A convolution is then a product with shifted loads. Sums stay in float32.
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numba import njit, prange
+from torch import Tensor
+from torch.nn.functional import pad
 
 from spkid_torch.kernels.lanes import (
     WIDTH,
@@ -26,9 +29,8 @@ from spkid_torch.kernels.lanes import (
     total,
 )
 from spkid_torch.kernels.tiles import Array, kernel, scratch
-
-GAP, SEGMENT = 2, 100
-"""In steps of two frames: between clips, and those that share a context."""
+from spkid_torch.kernels.torch_campplus import BLOCKS, GAP, GROWTH, SEGMENT, arranged
+from spkid_torch.parts import Part
 
 _PAD = 16  # Zero columns before the first.
 _ROWS_AT_ONCE = 96  # Of a tile, which then stays in the first cache.
@@ -54,6 +56,30 @@ class Weights(NamedTuple):
     gate2: Array
     """Padded with zeros to 64 outputs, as its bias is."""
     gate2_bias: Array
+
+
+def paired(weights: Part) -> list[Tensor]:
+    """The stored weights as `Weights` lists them."""
+
+    def pairs(matrix: Tensor) -> Tensor:
+        return matrix.bfloat16().contiguous().view(torch.float32)
+
+    def taps(name: str) -> Tensor:
+        return w[name].permute(0, 1, 3, 4, 2).flatten(2)
+
+    w, products = arranged(weights, torch.float32)
+    head_bias = w["head_bias"].clone()
+    head_bias[[1, 5]] += w["skip_bias"]
+    return [
+        *(pairs(taps("stem")[0].repeat_interleave(2, 1)), w["stem_bias"][0]),
+        *(pairs(taps("head")), head_bias, pairs(taps("skip"))),
+        *(pairs(w["tdnn"].T), w["tdnn_bias"][0]),
+        torch.cat([pairs(each.weight.T).flatten() for each in products]),
+        torch.cat([torch.stack([each.low, each.high], 1) for each in products]),
+        torch.cat([each.bias for each in products]),
+        pairs(w["local"].unflatten(2, (3, GROWTH)).permute(0, 3, 2, 1).flatten(2)),
+        *(w["gate1"], w["gate1_bias"], pad(w["gate2"], (0, 32)), pad(w["gate2_bias"], (0, 32))),
+    ]
 
 
 @njit(forceinline=True)
@@ -177,11 +203,9 @@ def _active_sums(x: Array, row: int, first: int, count: int, ramp: Array) -> tup
 @njit(error_model="numpy")
 def _gates(w: Weights, layer: int, sums: Array, spans: Array, ramp: Array, gates: Array) -> None:
     """The context-aware masks, from the means of each segment and of its clip."""
-    small, first_layer, second_layer = (
-        scratch(np.int64(4), np.int64(128)),
-        w.gate1[layer],
-        w.gate2[layer],
-    )
+    small = scratch(np.int64(4), np.int64(128))
+    first_layer = w.gate1[layer]
+    second_layer = w.gate2[layer]
     for clip in range(len(spans)):
         start, count = spans[clip, 0], spans[clip, 1]
         for c in range(128):
@@ -223,7 +247,7 @@ def _body(w: Weights, x: Array, work: Any, real: Array, spans: Array, end: int) 
     bound: Any
     bias: Any
     width, layer, at, bound, bias, zeros = np.int64(64), np.int64(0), 0, 0, 0, ramp[0, WIDTH:]
-    for layers, reach in ((12, 1), (24, 2), (16, 2)):
+    for layers, reach in BLOCKS:
         for number in range(layers + 1):
             outputs = 128 if number < layers else width
             matrix = w.products[at : at + outputs * width].reshape(outputs, width)
@@ -251,10 +275,8 @@ def _body(w: Weights, x: Array, work: Any, real: Array, spans: Array, end: int) 
                             local, n, 64 * tap, hidden, 0, column + (tap - 1) * reach, 64, four
                         )
                     a, b = four[0] * load(gates, n, column), four[1] * load(gates, n + 1, column)
-                    c, d = (
-                        four[2] * load(gates, n + 2, column),
-                        four[3] * load(gates, n + 3, column),
-                    )
+                    c = four[2] * load(gates, n + 2, column)
+                    d = four[3] * load(gates, n + 3, column)
                     store(grown, width + n // 2, column, halves(a, b))
                     store(grown, width + n // 2 + 1, column, halves(c, d))
             width, layer = width + 16, layer + 1
@@ -273,11 +295,9 @@ def _work(w: Weights, values: Array, bounds: Array, groups: Array, most: int, ou
     # Stacked, so that it is allocated at once. Each `np.int64` saves Numba a specialisation.
     big, small = scratch(np.int64(2740), wide), scratch(np.int64(1448), narrow)
     stem, frames, images = big[:82], big[82:83], (big[84:1396], big[1396:2068], big[2068:])
-    parted, steps, tile = (
-        small[:320],
-        small[320:321],
-        scratch(np.int64(_ROWS_AT_ONCE), np.int64(WIDTH)),
-    )
+    parted = small[:320]
+    steps = small[320:321]
+    tile = scratch(np.int64(_ROWS_AT_ONCE), np.int64(WIDTH))
     ramp, zero, one = small[321:322], np.float32(0), np.float32(1)
     work = small[324:836], small[836:900], small[900:1412], small[1412:], tile, ramp
     for lane in range(WIDTH):

@@ -1,14 +1,17 @@
-"""`score` and `accumulate` for packed frames, above whichever back end runs them."""
+"""The operations on packed frames, above whichever back end runs them."""
 
 import torch
 from torch import Tensor
 
 from spkid_torch.errors import require
 from spkid_torch.frames import Frames
+from spkid_torch.kernels import torch_campplus
 from spkid_torch.kernels.dispatch import Backend, backend, my_share, sum_of_shares
 from spkid_torch.kernels.form import Form, Statistics
+from spkid_torch.parts import Part
 
 _MOMENTS_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 26}
+_CAMPPLUS_WORK = 5_400_000  # Multiply-adds a frame.
 
 
 def score(
@@ -30,7 +33,7 @@ def score(
     if hasattr(kernel, "search"):
         return sum_of_shares(kernel.search(values, offsets, form, speakers, rough))
     if speakers is None:
-        return sum_of_shares(kernel.score(values, offsets, form))
+        return sum_of_shares(kernel.score(values, offsets, form, rough))
     rows = torch.arange(speakers.numel(), device=speakers.device).view_as(speakers)
     totals, _ = _align(kernel, frames, form, speakers, None, rows, rows.numel(), order=0)
     return totals.view_as(speakers)
@@ -71,6 +74,14 @@ def accumulate(
     totals, moments = _align(kernel, frames, form, speakers, weights, rows, count, order)
     sums, squares = moments[..., 1:].tensor_split([frames.dim], -1)
     return Statistics(totals, moments[..., 0], sums, squares)
+
+
+def campplus(weights: Part, frames: Frames, dtype: torch.dtype) -> Tensor:
+    """CAM++ up to its pooling: each clip's mean and mean square, `(clips, 2, 512)` in float32."""
+    if dtype != torch.bfloat16:
+        return torch_campplus.campplus(weights, frames, dtype)
+    kernel = backend(frames.device, len(frames.values) * _CAMPPLUS_WORK)
+    return kernel.campplus(weights, frames, dtype)
 
 
 def _values(frames: Frames, form: Form) -> Tensor:

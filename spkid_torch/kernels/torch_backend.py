@@ -3,13 +3,16 @@
 import torch
 from torch import Tensor
 
+from spkid_torch.kernels import torch_campplus
 from spkid_torch.kernels.form import Form
 
 # Frames a tile, and scores a tile: a CPU's fit its cache, and a GPU's keep it busy.
 _TILES = {"cpu": (512, 1 << 18), "cuda": (1 << 14, 1 << 27)}
 
+campplus = torch_campplus.campplus
 
-def score(values: Tensor, offsets: Tensor, form: Form) -> Tensor:
+
+def score(values: Tensor, offsets: Tensor, form: Form, rough: bool) -> Tensor:
     speakers, size = form.bias.shape
     span, budget = _TILES[values.device.type]
     block = max(1, budget // (size * max(1, min(span, len(values)))))

@@ -67,6 +67,11 @@ def main(backend: str, device: torch.device) -> None:
         say(torch_seconds=timings("torch", large))
         results = [result for problem in small for result in problem.results(backend)]
         say(error=(error := agreement.error(results, expected)))
+        if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+            gap = agreement.campplus_error(backend, device)
+            if gap >= agreement.BFLOAT16_TOLERANCE:
+                say(failure=f"its CAM++ disagrees with torch, by {gap:.1e}")
+                return
         if error < agreement.TOLERANCE:
             say(seconds=timings(backend, large))
     except Exception as failure:

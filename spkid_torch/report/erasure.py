@@ -1,7 +1,7 @@
-"""Taking removed speakers' names out of the files that a run left beside its model."""
+"""Taking speakers' former names out of the files that a run left beside its model."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 
 from spkid_torch.files import atomic, read_csv, write_csv
@@ -10,8 +10,8 @@ from spkid_torch.report.runs import CONFUSION_SUFFIX, PREDICTIONS, SKIPPED, Pred
 _REMOVED = "(removed)"
 
 
-def erase(model: Path, names: Collection[str]) -> None:
-    """Scores and ranks stay, so the run's figures can still be traced."""
+def erase(model: Path, names: Mapping[str, str | None]) -> None:
+    """`names` gives each one's new name, or None. Scores and ranks stay, for the run's figures."""
     folder = model.parent
     if not names or model.name != "model.safetensors":
         return
@@ -19,8 +19,8 @@ def erase(model: Path, names: Collection[str]) -> None:
     if (folder / PREDICTIONS).exists():
         rows = read_csv(folder / PREDICTIONS)
         for number, row in enumerate(rows):
-            row[0] = f"{_REMOVED} {number}" if row[1] in names else row[0]
-            row[1:3] = (_REMOVED if name in names else name for name in row[1:3])
+            row[0] = f"{_REMOVED} {number}" if names.get(row[1], "") is None else row[0]
+            row[1:3] = (names.get(name, name) or _REMOVED for name in row[1:3])
         write_csv(
             folder / PREDICTIONS, Prediction._fields, [[*r[:3], float(r[3]), r[4]] for r in rows]
         )

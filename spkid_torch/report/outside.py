@@ -1,14 +1,27 @@
 """Another system's scores, as a run that a report can compare."""
 
 import csv
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
 
 from spkid_torch.corpora.listing import read_text
 from spkid_torch.errors import CorpusError
-from spkid_torch.evaluation.metrics import ranks, verification, wilson_interval
+from spkid_torch.evaluation.metrics import DetCurve, closed_set_figures, ranks, verification
 from spkid_torch.report.runs import Prediction, Run
+
+
+@dataclass(frozen=True, eq=False)
+class _Outside(Run):
+    """It has no folder to read its scores from."""
+
+    curve: DetCurve | None
+
+    @cached_property
+    def det_curve(self) -> DetCurve | None:
+        return self.curve
 
 
 def outside_run(name: str, path: Path, runs: list[Run]) -> Run:
@@ -16,9 +29,8 @@ def outside_run(name: str, path: Path, runs: list[Run]) -> Run:
     header, *rows = [*filter(any, csv.reader(read_text(path).splitlines()))] or [[]]
     names, rows = header[2:], [row for row in rows if row[1:2] != [""]]  # Without strangers.
     try:
-        scores = torch.tensor([list(map(float, row[2:])) for row in rows]).view(
-            len(rows), len(names)
-        )
+        numbers = [list(map(float, row[2:])) for row in rows]
+        scores = torch.tensor(numbers).view(len(rows), len(names))
         labels = torch.tensor([names.index(row[1]) for row in rows])
         if not rows or scores.isnan().any():
             raise ValueError("it has no scores, or NaN")
@@ -34,25 +46,10 @@ def outside_run(name: str, path: Path, runs: list[Run]) -> Run:
         raise CorpusError(
             f"{path}: {missing[0]} is no run's test clip; give predictions.csv's paths"
         )
-    like, right = known[predictions[0].path][0], sum(each.rank == 1 for each in predictions)
-    tradeoff = verification(scores, labels)
-    metrics = like.metrics | {
-        "accuracy": right / len(rows),
-        "accuracy_interval": wilson_interval(right, len(rows)),
-        "eer": tradeoff and tradeoff.equal_error_rate(),
-        "min_dcf": tradeoff and tradeoff.least_cost(),
-        "validation_accuracy": None,
-        "choices": {},
-        "conditions": {},
-        "counts": {"test_clips": len(rows)},
-        "settings": {
-            **like.metrics["settings"],
-            "model": {"name": name, "stages": []},
-            "features": {},
-        },
-    }
-    run = Run(path, metrics)
-    vars(run).update(
-        tradeoff=tradeoff, predictions=[p._replace(path=known[p.path][1]) for p in predictions]
-    )
-    return run
+    like = known[predictions[0].path][0].metrics
+    settings = {**like["settings"], "model": {"name": name, "stages": []}, "features": {}}
+    metrics = like | closed_set_figures(scores, labels)
+    metrics |= {"validation_accuracy": None, "choices": {}, "conditions": {}}
+    metrics |= {"counts": {"test_clips": len(rows)}, "settings": settings}
+    predictions = [each._replace(path=known[each.path][1]) for each in predictions]
+    return _Outside(path, metrics, predictions, verification(scores, labels))

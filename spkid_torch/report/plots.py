@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from spkid_torch.evaluation.metrics import Tradeoff
+from spkid_torch.evaluation.metrics import DetCurve
 from spkid_torch.files import atomic
 from spkid_torch.report.sweep import (
     SECONDS,
@@ -93,7 +93,7 @@ def confusion(counts: Counter[tuple[str, str]], synthetic: bool) -> Figure:
 def of_sweep(sweep: Sweep) -> dict[str, Figure]:
     """All its figures, by title."""
     figures = {"Accuracy": intervals(sweep), "Time against accuracy": time_against_accuracy(sweep)}
-    curves = {name: runs[0].tradeoff for name, runs in sweep.compared.items()}
+    curves = {name: runs[0].det_curve for name, runs in sweep.compared.items()}
     if curves := {name: each for name, each in curves.items() if each}:
         figures["DET curves"] = det(curves)
     if any(len(set(map(shape_of, runs))) > 1 for runs in sweep.methods.values()):
@@ -193,14 +193,14 @@ def _style(place: int) -> dict[str, Any]:
     return {"color": f"C{place}", "marker": _MARKERS[place % len(_MARKERS)]}
 
 
-def det(curves: dict[str, Tradeoff]) -> Figure:
+def det(curves: dict[str, DetCurve]) -> Figure:
     """Misses against false accepts, on normal-deviate scales."""
     figure, axes = _axes(size=(5, 5), xlabel="false accepts %", ylabel="misses %")
     deviate = np.vectorize(lambda share: NormalDist().inv_cdf(min(max(share, 1e-6), 1 - 1e-6)))
     ticks, labels = deviate(_DET_PERCENTS / 100), [f"{percent:g}" for percent in _DET_PERCENTS]
-    for place, (name, tradeoff) in enumerate(curves.items()):
-        equal = tradeoff.equal_error_rate()
-        axes.plot(*(deviate(each.numpy()) for each in tradeoff), color=f"C{place}")
+    for place, (name, det_curve) in enumerate(curves.items()):
+        equal = det_curve.equal_error_rate()
+        axes.plot(*(deviate(each.numpy()) for each in det_curve), color=f"C{place}")
         label = f"{name} EER {equal:.1%}".replace("$", r"\$").strip("_ ")
         axes.plot(deviate(equal), deviate(equal), label=label, **_style(place))
     axes.set_xticks(ticks, labels)

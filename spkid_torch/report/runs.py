@@ -14,7 +14,7 @@ from spkid_torch.errors import SpkidError
 from spkid_torch.files import read_csv
 
 if TYPE_CHECKING:
-    from spkid_torch.evaluation.metrics import Tradeoff
+    from spkid_torch.evaluation.metrics import DetCurve
 
 METRICS, PREDICTIONS = "metrics.json", "predictions.csv"
 SCORES, SKIPPED = "scores.npz", "skipped.csv"
@@ -76,6 +76,7 @@ def summary(metrics: Mapping[str, Any]) -> str:
 class Run:
     folder: Path
     metrics: dict[str, Any]
+    predictions: list[Prediction]
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -102,7 +103,7 @@ class Run:
         return sum(self.metrics["seconds"].get(stage, 0.0) for stage in stages)
 
     @cached_property
-    def tradeoff(self) -> "Tradeoff | None":
+    def det_curve(self) -> "DetCurve | None":
         """The DET curve of the clean test clips."""
         import numpy as np  # `spkid --help` imports this module.
         import torch
@@ -114,16 +115,13 @@ class Run:
         with np.load(self.folder / SCORES) as arrays:
             return verification(*(torch.from_numpy(arrays[name]) for name in ("clean", "labels")))
 
-    @cached_property
-    def predictions(self) -> list[Prediction]:
-        rows = read_csv(self.folder / PREDICTIONS)
-        return [Prediction(a, b, c, float(score), int(rank)) for a, b, c, score, rank in rows]
-
 
 def read_run(folder: Path) -> Run | None:
     """None unless the folder's metrics and predictions are whole."""
     with suppress(OSError, ValueError, KeyError, TypeError, csv.Error):
-        run = Run(folder, json.loads((folder / METRICS).read_bytes()))
+        rows = read_csv(folder / PREDICTIONS)
+        predictions = [Prediction(a, b, c, float(s), int(rank)) for a, b, c, s, rank in rows]
+        run = Run(folder, json.loads((folder / METRICS).read_bytes()), predictions)
         if summary(run.metrics) and len(run.predictions) == run.metrics["counts"]["test_clips"]:
             return run
     return None

@@ -17,6 +17,7 @@ K = TypeVar("K", bound=Hashable)
 
 _SHAPE = "model.size", "features.dim"
 _SIGNIFICANT = 0.05
+_MOST_CONFUSED = 10
 SECONDS = "seconds after LBG"
 
 
@@ -277,10 +278,11 @@ class Sweep:
             return f"These clips cannot tell {best} from {', '.join(close)} (p >= {_SIGNIFICANT})."
         return f"{best} is more accurate than each other method (p < {_SIGNIFICANT})."
 
-    def most_confused(self, count: int = 10) -> Table:
+    def most_confused(self) -> Table:
         counts = confusions(each for run in self.runs for each in run.predictions)
         rows = [[own, other, n] for (own, other), n in counts.most_common() if own != other]
-        return Table("Most confused speakers", ["speaker", "taken for", "times"], rows[:count])
+        header = ["speaker", "taken for", "times"]
+        return Table("Most confused speakers", header, rows[:_MOST_CONFUSED])
 
 
 def shape_of(run: Run) -> tuple[Any, ...]:

@@ -83,8 +83,8 @@ def load(path: str | os.PathLike[str]) -> Stored:
         for earlier in range(int(version), FORMAT_VERSION):
             values, tensors = MIGRATIONS[earlier](values, tensors)
         tensors |= {name: tensors[first] for name, first in values.pop("aliases", {}).items()}
-        if line := values.get("telephone"):
-            values["telephone"] = _band(line, under("telephone", tensors))
+        if telephone := values.get("telephone"):
+            values["telephone"] = _band(telephone, under("telephone", tensors))
         values |= _band(values, tensors)._asdict()
     except DamagedError:
         raise ModelFileError(f"{path}: is damaged; copy it again") from None

@@ -48,10 +48,8 @@ def from_1(values: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
         renamed |= {"scorer.channels": "rooms", "scorer.lengths": "cohort_frames"}
         statistics = torch.cat([tensors["counts"].mT, tensors["sums"]], 2)
         tensors = {new: tensors[old] for new, old in renamed.items()} | {"statistics": statistics}
-        tensors["pairs"], tensors["clips"] = (
-            statistics.new_zeros(len(statistics), 2),
-            statistics.new_empty(0),
-        )
+        tensors["pairs"] = statistics.new_zeros(len(statistics), 2)
+        tensors["clips"] = statistics.new_empty(0)
         tensors["keys"] = torch.empty(0, 2, dtype=torch.long)
         recipe = {"cmn" if k == "removal" else k: v for k, v in values["recipe"].items()}
         stages = ["ubm" if key == "background" else key for key in recipe["stages"]]

@@ -39,6 +39,8 @@ class Stored:
     """The `model` config, with what its stages chose filled in."""
     contributors: list[str] = field(default_factory=list)
     """The speakers whose speech shaped parameters other than their own."""
+    background_clips: list[str] = field(default_factory=list)
+    """The digests of the audio that its background was trained on, so that none is tested."""
     synthetic: bool = False
     narrowband: bool = False
     """Whether most training clips held only the telephone band, despite the sample rate."""
@@ -72,7 +74,7 @@ class Stored:
         return any(band.calibrator.built_in() is not band.calibrator for band in self.bands)
 
     def threshold(self, false_accept: float | None = None, claimed: bool = False) -> float | None:
-        """The typical bar for the best of all speakers, or a `claimed` one, if there is any."""
+        """The typical one for the best of all speakers, or a `claimed` one, if there is any."""
         rate = self.false_accept if false_accept is None else false_accept
         check_rate(rate)
         require(bool(self.speakers), "nobody is enrolled; enrol a speaker first")

@@ -60,14 +60,14 @@ OmegaConf.register_new_resolver("sweep_name", sweep_name, replace=True)
 def train(config: DictConfig) -> float | None:
     """Gives the accuracy on validation speech, for a sweeper to maximise."""
     process.prepare()
-    from spkid_torch.corpora import recall  # torch is slow to import.
+    from spkid_torch.corpora import memo  # torch is slow to import.
     from spkid_torch.training.job import Job
 
     hydra_config = HydraConfig.get()
     folder = Path(hydra_config.runtime.output_dir)
     sweeping = hydra_config.mode == RunMode.MULTIRUN
     try:
-        with explained(), recall.keeping_audio(sweeping):
+        with explained(), memo.keeping_audio(sweeping):
             job = Job(overrides.resolved(config))
             require(
                 job.options.validate or not (sweeping and "direction" in hydra_config.sweeper),

@@ -32,10 +32,8 @@ class Recorder(L.Callback):
             return
         planned = module.plan[module.progress.done - 1]
         self.unread.append((planned, report))
-        share, borrowed = (
-            sharing.place_of(module, planned),
-            module.progress.cached_steps > self.cached,
-        )
+        share = sharing.place_of(module, planned)
+        borrowed = module.progress.cached_steps > self.cached
         if share or planned.step.ends_stage or time.perf_counter() - self.read_at >= _LOG_SECONDS:
             curve = self._read(module, borrowed)
             if share and not borrowed:

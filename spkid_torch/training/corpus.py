@@ -1,8 +1,8 @@
 """From listed clips to labelled frames."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,11 +14,12 @@ from torch import Tensor
 from tqdm import tqdm
 
 from spkid_torch.audio.clips import Clip
-from spkid_torch.audio.conditions import Conditions, Played
+from spkid_torch.audio.conditions import Condition, Conditions
 from spkid_torch.audio.decoding import Source
 from spkid_torch.audio.extraction import Extractor, on_all_cores
 from spkid_torch.corpora.cache import Features, cached_features, extracted
 from spkid_torch.corpora.keys import key_of
+from spkid_torch.corpora.splits import sessions_of
 from spkid_torch.errors import AudioError, CorpusError, abridged, require
 from spkid_torch.frames import Frames
 from spkid_torch.models.base import Batch
@@ -46,7 +47,7 @@ class Corpus:
     cache: Path | None
     held: Mapping[Clip, Source] = field(default_factory=dict)
     """What the clips that are in no file stand for."""
-    augment: Sequence[Played] = ()
+    augment: Sequence[Condition] = ()
     """Each gives a copy of every training clip."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,8 +68,8 @@ class Corpus:
     def _features(self) -> Features:
         return self._extracted(list(self._rows), None)
 
-    def _extracted(self, clips: list[Clip], played: Played | None) -> Features:
-        extractor = replace(self.extractor, played=played)
+    def _extracted(self, clips: list[Clip], condition: Condition | None) -> Features:
+        extractor = replace(self.extractor, condition=condition)
         with tqdm(total=len(clips), desc="features", unit="clip", leave=False, disable=None) as bar:
             if self.cache:
                 return cached_features(clips, extractor, self.cache, bar.update)
@@ -87,7 +88,7 @@ class Corpus:
 
     @cached_property
     def _copies(self) -> list[Features]:
-        return [self._extracted(self.training, played) for played in self.augment]
+        return [self._extracted(self.training, condition) for condition in self.augment]
 
     def with_copies(self) -> Labelled:
         copies = (Labelled(each.frames, self.speech.labels) for each in self._copies)
@@ -95,9 +96,10 @@ class Corpus:
 
     def held_out(self, fraction: float, seed: int) -> tuple[Labelled, Labelled]:
         """Speech to fit on, with its copies, and speech to validate on."""
-        sessions = [(clip.speaker, clip.session or "") for clip in self.training]
-        several = Counter(speaker for speaker, _ in set(sessions))
-        keys = [key if several[key[0]] > 1 else at for at, key in enumerate(sessions)]
+        sessions = (each for own in self._by_speaker.values() for each in sessions_of(own))
+        # By digest, so that copies of one recording stay on one side.
+        firsts = {self.digest(clip): session[0] for session in sessions for clip in session}
+        keys = [firsts[self.digest(clip)] for clip in self.training]
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         units = torch.tensor([numbers[key] for key in keys])
         return self.speech.hold_out(fraction, seed, units, [each.frames for each in self._copies])
@@ -105,15 +107,16 @@ class Corpus:
     @property
     def one_session(self) -> bool:
         """Whether most speakers' training clips are of a single session."""
-        return 2 * sum(
-            len({c.session for c in own}) == 1 for own in self._by_speaker.values()
-        ) > len(self.names)
+        single = [len({clip.session for clip in own}) == 1 for own in self._by_speaker.values()]
+        return 2 * sum(single) > len(single)
 
-    def tests(self, played: Played | None = None) -> list[Batch]:
+    def tests(self, condition: Condition | None = None) -> list[Batch]:
         if not self.testing:
             return []
         frames, labels = self._labelled(self.testing)
-        return batches(self._extracted(self.testing, played).frames if played else frames, labels)
+        return batches(
+            self._extracted(self.testing, condition).frames if condition else frames, labels
+        )
 
     def _labelled(self, clips: list[Clip]) -> tuple[Frames, Tensor]:
         numbers = {name: number for number, name in enumerate(self.names)}
@@ -146,13 +149,13 @@ class Corpus:
         """For so many speakers: some of each one's speech, and then copies in other places."""
         random, rate = np.random.default_rng(seed), self.extractor.front_end.sample_rate
 
-        def played(name: str) -> list[Tensor]:
+        def copies(name: str) -> list[Tensor]:
             clean = torch.from_numpy(self._samples(name, _AUGMENTED_SECONDS * rate))
             seeds = [(seed, name, copy) for copy in range(_AUGMENTED_COPIES)]
-            return [clean, *(conditions.heard("anywhere", clean, rate, each) for each in seeds)]
+            return [clean, *(conditions.apply("anywhere", clean, rate, each) for each in seeds)]
 
         chosen = random.permutation(self.names)[:speakers].tolist()
-        return map(self.extractor.features, on_all_cores(played, chosen))
+        return map(self.extractor.features, on_all_cores(copies, chosen))
 
     def _samples(self, speaker: str, most: int) -> np.ndarray:
         """The first `most` samples of a speaker's clips, end to end."""
@@ -186,8 +189,16 @@ class Corpus:
             f"model.size={least_frames}: too little speech, with fewer frames than that for"
             f" {abridged(short)}; lower it or give more speech",
         )
-        if (narrow := self._narrow([*self.training, *self.testing])) and "warned" not in vars(self):
-            vars(self)["warned"] = True
+
+    def check_unheard(self, background_clips: Iterable[str]) -> None:
+        known = set(background_clips)
+        if heard := [clip for clip in self.testing if self.digest(clip) in known]:
+            raise CorpusError(
+                f"{abridged(heard)}: the background was trained on this audio; test other clips"
+            )
+
+    def warn_of_telephone_audio(self) -> None:
+        if narrow := self._narrow([*self.training, *self.testing]):
             log.warning(
                 "Only the telephone band is in %s. Such clips are told apart by that more than by"
                 " voice; train with features.sample_rate=8000.",

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from spkid_torch.audio.decoding import Source, name_of
 from spkid_torch.audio.extraction import Extractor
 from spkid_torch.audio.speech import frame_width
 from spkid_torch.corpora.sources import Voices, listed, named_sources
-from spkid_torch.corpora.splits import split_clips
+from spkid_torch.corpora.splits import refuse_shared_audio, split_clips
 from spkid_torch.errors import CorpusError, abridged, require
 from spkid_torch.features import FrontEnd, Precomputed
 from spkid_torch.models.base import Batch
@@ -125,11 +126,12 @@ class SpeakerDataModule(L.LightningDataModule):
         testing = clips(test, "test") if test else []
         if unknown := sorted({c.speaker for c in testing} - {c.speaker for c in training}):
             raise CorpusError(f"{abridged(unknown)}: have test clips but none to train on")
+        refuse_shared_audio(training, testing)
         return training, testing
 
     def _clip(self, speaker: str, source: Source) -> Clip:
         if isinstance(source, Clip):
-            return source
+            return replace(source, speaker=speaker)
         if isinstance(source, str | os.PathLike):
             return Clip(as_path(source), speaker)
         clip = Clip(Path(f"{name_of(source)} {len(self._held):06} of {speaker}"), speaker)

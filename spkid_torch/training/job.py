@@ -7,17 +7,20 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from spkid_torch import background, kernels, storage
 from spkid_torch.audio.clips import as_path
-from spkid_torch.audio.conditions import NAMES, Conditions, Played
+from spkid_torch.audio.conditions import NAMES, Condition, Conditions
 from spkid_torch.audio.extraction import Extractor
 from spkid_torch.corpora.keys import key_of, own_code, plugin_code
 from spkid_torch.corpora.listing import as_list
+from spkid_torch.corpora.memo import contents
 from spkid_torch.corpora.splits import check_amounts, split_clips
-from spkid_torch.devices import chosen_device, device_name
+from spkid_torch.devices import device_name
+from spkid_torch.embedding.channel import Channel
 from spkid_torch.errors import SettingError, in_brief, require
 from spkid_torch.files import write_csv
 from spkid_torch.models.recipe import Recipe
@@ -54,16 +57,16 @@ class Job:
         self.options = options = build(Options, config, "")
         self.config = {**config, "data": _with_absolute_path(options.data)}
         self.trainer_options = TrainerOptions.of(options.trainer)
-        kernels.use(options.backend)
+        kernels.check_name(options.backend)
         build(check_amounts, options.split, "split")
         conditions = build(Conditions.of, options.conditions, "conditions")
         tested, copied = map(as_list, (options.test["conditions"], options.augment))
         for name in *tested, *copied:
             require(name in NAMES, f"{name}: is no condition; choose among {', '.join(NAMES)}")
         require(not {"clean", "short"} & {*copied}, "augment: takes neither clean nor short")
-        self.tested = [Played(name, conditions) for name in tested if name != "clean"]
+        self.tested = [Condition(name, conditions) for name in tested if name != "clean"]
         self.augment = [
-            Played(n, conditions, f"{options.seed} {at}") for at, n in enumerate(copied)
+            Condition(n, conditions, f"{options.seed} {at}") for at, n in enumerate(copied)
         ]
         self.data = dict(self.config["data"])
         self.reader = located(self.data.pop("_target_", None), "data._target_")
@@ -73,6 +76,8 @@ class Job:
         self.front_end = presets.front_end(options.features)
         self.recipe = Recipe.imported(options.model)
         self.recipe.check(self.front_end.dim)
+        channels = [stage for _, stage in self.recipe.stages if isinstance(stage, Channel)]
+        self.surroundings = [conditions, *(each.conditions() for each in channels if each.channels)]
         self.start = background.for_training(options.background, self.front_end, self.recipe)
         self.plugins = [self.reader, *self.recipe.kinds.values()]
         for group in "logger", "callbacks":
@@ -85,12 +90,18 @@ class Job:
 
     def run(self, folder: Path) -> dict[str, Any]:
         """Train, unless the folder holds this very run. Gives its metrics."""
-        options, config, accelerator = self.options, self.config, self.trainer_options.accelerator
-        device = chosen_device({"auto": None, "gpu": "cuda"}.get(accelerator, accelerator))
-        began = time.perf_counter()
-        shortest = (
-            min(options.shortest, _WORD_SECONDS) if self.data.get("words") else options.shortest
-        )
+        device, began = self.trainer_options.first_device(), time.perf_counter()
+        corpus = self._corpus(folder, device)
+        seconds = {"features": time.perf_counter() - began}
+        fingerprint = self._fingerprint(corpus, device)
+        if finished := results.finished(folder, fingerprint):
+            log.info("Already finished: %s", folder)
+            return finished
+        return self._train(folder, corpus, fingerprint, seconds)
+
+    def _corpus(self, folder: Path, device: torch.device) -> Corpus:
+        options, words = self.options, self.data.get("words")
+        shortest = min(options.shortest, _WORD_SECONDS) if words else options.shortest
         extractor = Extractor(self.front_end.to(device), options.channel, shortest)
         clips = self.reader(**self.data)
         if options.skip_bad:
@@ -101,23 +112,29 @@ class Job:
         sides = split_clips(clips, **options.split, seed=options.seed)
         corpus = Corpus(*sides, extractor, as_path(options.cache) / "features", {}, self.augment)
         corpus.check(self.recipe.least_frames)
-        seconds = {"features": time.perf_counter() - began}
-        fingerprint = key_of(
+        corpus.check_unheard(self.start.background_clips if self.start else [])
+        return corpus
+
+    def _fingerprint(self, corpus: Corpus, device: torch.device) -> str:
+        """Stands for all that the run's files depend on."""
+        return key_of(
             [corpus.key, [(str(clip), clip.speaker) for clip in corpus.testing]],
-            [config[key] for key in _DECIDING],
+            [self.config[key] for key in _DECIDING],
+            contents(file for each in self.surroundings for file in (*each.rooms, *each.sounds)),
             self.start and storage.checksum("", self.start.model.state_dict()),
             [own_code(), plugin_code(*self.plugins), device.type],
         )
-        if finished := results.finished(folder, fingerprint):
-            log.info("Already finished: %s", folder)
-            return finished
 
+    def _train(
+        self, folder: Path, corpus: Corpus, fingerprint: str, seconds: dict[str, float]
+    ) -> dict[str, Any]:
         from spkid_torch.training import board  # Lightning is slow to import.
         from spkid_torch.training.callbacks import Checkpointer
         from spkid_torch.training.datamodule import SpeakerDataModule
         from spkid_torch.training.fitting import fit
         from spkid_torch.training.trainer import quiet, trainer_for
 
+        options, config, device = self.options, self.config, corpus.extractor.front_end.device
         kernels.resolved(options.backend, device)  # A card's first check is no stage's time.
         checkpoint = folder / "checkpoint.pt"
         with board.in_utf8(folder) as place, quiet():

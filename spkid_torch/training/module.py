@@ -73,7 +73,7 @@ class SpeakerModule(L.LightningModule):
         self.recipe, self.default_features = presets.recipe(model, settings)
         options = {"validate": validate, "seed": seed, "backend": backend}
         check(SpeakerModule, options, "")
-        kernels.use(backend)
+        kernels.check_name(backend)
         options |= {
             "background": background and os.fspath(background),
             "model": self.recipe.settings,
@@ -107,6 +107,7 @@ class SpeakerModule(L.LightningModule):
             [Speaker(**each) for each in facts["speakers"]],
             self.recipe.having(**self.progress.chosen()).settings,
             facts["contributors"],
+            facts["background_clips"],
             narrowband=facts["narrowband"],
             shortest=facts["shortest"],
         )
@@ -139,6 +140,10 @@ class SpeakerModule(L.LightningModule):
         self.recipe.check(front_end.dim)
         corpus.check(self.recipe.least_frames)
         start = background.for_training(options["background"], front_end, self.recipe)
+        background_clips = start.background_clips if start else []
+        corpus.check_unheard(background_clips)
+        if trainer.is_global_zero:
+            corpus.warn_of_telephone_audio()
         speakers = list(map(asdict, corpus.speakers()))
         key = key_of(
             speakers, front_end.description(), dict(options), self.data.held_out, self.data.seed
@@ -158,6 +163,7 @@ class SpeakerModule(L.LightningModule):
             "contributors": sorted(
                 {*corpus.names * shaping, *(start.contributors if start else [])}
             ),
+            "background_clips": background_clips,
             "narrowband": corpus.narrowband,
             "shortest": corpus.extractor.shortest,
         }

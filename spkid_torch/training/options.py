@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+import torch
+
+from spkid_torch.devices import chosen_device
 from spkid_torch.errors import require
 from spkid_torch.settings import build
 
@@ -82,6 +85,14 @@ class TrainerOptions:
         require(few, f"trainer.devices={self.devices}: must be at most {_MOST_DEVICES}")
         few = self.num_nodes <= _MOST_NODES
         require(few, f"trainer.num_nodes={self.num_nodes}: must be at most {_MOST_NODES}")
+
+    def first_device(self) -> torch.device:
+        """Rank 0's."""
+        kind = {"auto": None, "gpu": "cuda"}.get(self.accelerator, self.accelerator)
+        device = chosen_device(kind)
+        if device.type == "cuda" and isinstance(self.devices, list) and self.devices:
+            return chosen_device(f"cuda:{self.devices[0]}")
+        return device
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:

@@ -13,7 +13,7 @@ import torch
 from omegaconf import OmegaConf
 
 from spkid_torch import kernels, storage
-from spkid_torch.audio.conditions import Played
+from spkid_torch.audio.conditions import Condition
 from spkid_torch.corpora.listing import as_list
 from spkid_torch.errors import ModelFileError, SpkidError
 from spkid_torch.files import atomic, write_csv, write_json
@@ -24,6 +24,8 @@ from spkid_torch.training.testing import measured
 MODEL = "model.safetensors"
 
 _PACKAGES = "spkid_torch", "torch", "torchaudio", "lightning", "hydra-core", "numba"
+_SETTINGS = ["model", "features", "data", "split", "conditions", "callbacks"]
+_SETTINGS += ["held_out", "background", "channel", "shortest", "skip_bad"]
 
 
 def finished(folder: Path, fingerprint: str) -> dict[str, Any] | None:
@@ -66,7 +68,7 @@ def finish(
     stored: storage.Stored,
     facts: dict[str, Any],
     loggers: Sequence[Any],
-    conditions: Sequence[Played],
+    conditions: Sequence[Condition],
 ) -> dict[str, Any]:
     """Save the model, test it and report."""
     from spkid_torch.training import board  # Lightning is slow to import.
@@ -74,10 +76,8 @@ def finish(
     _refuse_to_lose(folder / MODEL)
     storage.save(replace(stored, from_run=True), folder / MODEL)
     began = time.perf_counter()
-    clean, others = (
-        measured(corpus, stored),
-        {each.name: measured(corpus, stored, each) for each in conditions},
-    )
+    clean = measured(corpus, stored)
+    others = {each.name: measured(corpus, stored, each) for each in conditions}
     facts["seconds"]["test"] = time.perf_counter() - began
     tested_on = kernels.resolved(config["backend"], corpus.extractor.front_end.device)
     facts["backend"] = ", then ".join(dict.fromkeys([*facts["backend"], tested_on]))
@@ -103,10 +103,10 @@ def finish(
         "threads": torch.get_num_threads(),
         "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
         "settings": {
-            group: config[group] for group in ("model", "features", "data", "split", "conditions")
-        }
-        | {"augment": "+".join(as_list(config["augment"])), "held_out": config["held_out"]}
-        | {"features": stored.front_end.summary() | config["features"]},
+            **{key: config[key] for key in _SETTINGS},
+            "augment": "+".join(as_list(config["augment"])),
+            "features": stored.front_end.summary() | config["features"],
+        },
     }
     board.publish(loggers, metrics, predictions)
     write_json(folder / METRICS, metrics)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from spkid_torch.kernels import Form
-from spkid_torch.models.base import FrameModel
+from spkid_torch.models.frame_model import FrameModel
 
 
 class Codebooks(FrameModel, name="codebooks"):

@@ -10,7 +10,7 @@ from spkid_torch.audio.decoding import Source
 from spkid_torch.audio.extraction import Extractor
 from spkid_torch.audio.speech import Speech
 from spkid_torch.errors import require
-from spkid_torch.evaluation.trials import Heard
+from spkid_torch.evaluation.scored import Scored
 from spkid_torch.storage import Band, Stored
 
 _PLAINLY = 0.75  # Of the score that one voice seldom falls to.
@@ -23,18 +23,18 @@ def extractor_for(stored: Stored, channel: int | None) -> Extractor:
     )
 
 
-def on_the_line(extractor: Extractor, band: Band) -> Extractor:
+def for_telephone(extractor: Extractor, band: Band) -> Extractor:
     """The extractor for the telephone band."""
-    return replace(extractor, front_end=band.front_end, line=True)
+    return replace(extractor, front_end=band.front_end, telephone=True)
 
 
-def hear(
+def score(
     stored: Stored,
     extractor: Extractor,
     clips: Sequence[Speech],
     top: int | None = None,
     examine: bool = False,
-) -> Heard:
+) -> Scored:
     """With `top`, only so many of each clip's scores need be exact, and others may be -inf.
 
     A score is the telephone band's if the clip holds no more, or the speaker's enrolment did not.
@@ -47,7 +47,7 @@ def hear(
         telephone = narrow.unsqueeze(1) | (stored.model.roster().frames == 0)
     for band, wanted in zip(stored.bands, (~telephone, telephone), strict=False):
         if rows := wanted.any(1).nonzero().flatten().tolist():
-            own = on_the_line(extractor, band) if band is stored.telephone else extractor
+            own = for_telephone(extractor, band) if band is stored.telephone else extractor
             frames = own.frames([clips[row] for row in rows])
             if examine and band.model.independent:
                 found, unity = band.model.examine(frames)
@@ -55,52 +55,53 @@ def hear(
             else:
                 found = band.model.shortlist(frames, top) if top else band.model(frames)
             scores[rows] = found.cpu().where(wanted[rows], scores[rows])
-    return Heard(
+    return Scored(
         scores, torch.tensor([len(c.blocks) / 100 for c in clips]).float(), telephone, mixed
     )
 
 
-def hear_all(
+def score_all(
     stored: Stored, extractor: Extractor, sources: Sequence[Source]
-) -> tuple[Heard, list[str]]:
+) -> tuple[Scored, list[str]]:
     """The scores, and the clips' digests. An `AudioError` names every unusable clip."""
     require(bool(stored.speakers), "nobody is enrolled; enrol a speaker first")
-    parts, digests = [hear(stored, extractor, [])], []
+    parts, digests = [score(stored, extractor, [])], []
     for clips in extractor.usable(sources):
-        parts.append(hear(stored, extractor, clips))
+        parts.append(score(stored, extractor, clips))
         digests += [clip.digest for clip in clips]
-    return Heard(*map(torch.cat, zip(*parts, strict=True))), digests
+    return Scored(*map(torch.cat, zip(*parts, strict=True))), digests
 
 
 def thresholds(
-    stored: Stored, heard: Heard, false_accept: float | None, claimed: bool
+    stored: Stored, scored: Scored, false_accept: float | None, claimed: bool
 ) -> Tensor | None:
     """`(clips, speakers)`, for the normalised scores. None means a closed set."""
     if stored.threshold(false_accept, claimed) is None:
         return None
     rate, among = false_accept or stored.false_accept, 1 if claimed else len(stored.speakers)
-    bands = _used(stored, heard)
+    bands = _used(stored, scored)
     return _merged(
-        heard,
-        [b.calibrator.thresholds(b.model.roster(), heard.seconds, rate, among) for b in bands],
+        scored,
+        [b.calibrator.thresholds(b.model.roster(), scored.seconds, rate, among) for b in bands],
     )
 
 
-def probabilities(stored: Stored, heard: Heard, claimed: bool) -> Tensor | None:
+def probabilities(stored: Stored, scored: Scored, claimed: bool) -> Tensor | None:
     given = (
-        heard.seconds,
-        stored.model.normalised(heard.scores),
+        scored.seconds,
+        stored.model.normalised(scored.scores),
         1 if claimed else len(stored.speakers),
     )
     return _merged(
-        heard, [b.calibrator.probabilities(b.model.roster(), *given) for b in _used(stored, heard)]
+        scored,
+        [b.calibrator.probabilities(b.model.roster(), *given) for b in _used(stored, scored)],
     )
 
 
-def _used(stored: Stored, heard: Heard) -> list[Band]:
-    return stored.bands[: 1 + bool(heard.telephone.any())]
+def _used(stored: Stored, scored: Scored) -> list[Band]:
+    return stored.bands[: 1 + bool(scored.telephone.any())]
 
 
-def _merged(heard: Heard, by_band: list[Tensor | None]) -> Tensor | None:
+def _merged(scored: Scored, by_band: list[Tensor | None]) -> Tensor | None:
     wide, narrow = by_band[0], by_band[-1]
-    return None if wide is None or narrow is None else narrow.where(heard.telephone, wide)
+    return None if wide is None or narrow is None else narrow.where(scored.telephone, wide)
