@@ -6,7 +6,8 @@ WEIGHTS := .venv/weights/campplus_cn_en_common.pt
 .PHONY: demo test lint benchmark
 
 demo: $(READY)
-	$(BIN)/spkid-train hydra.run.dir=outputs/demo cache=outputs/demo-cache
+	$(BIN)/spkid-train data.speakers=8 hydra.run.dir=outputs/demo cache=outputs/demo-cache
+	@echo "Three clips that it has not heard, each in its speaker's folder. The higher score wins."
 	$(BIN)/spkid identify outputs/demo/model.safetensors --top 2 \
 		$$(sed -n '2p;4p;6p' outputs/demo/predictions.csv | cut -d, -f1)
 

@@ -22,6 +22,11 @@ def cache_folder() -> Path:
     return Path(os.path.expanduser(os.environ.get("SPKID_CACHE") or "~/.cache/spkid_torch"))  # noqa: PTH111
 
 
+def offline() -> bool:
+    """Whether `SPKID_OFFLINE` forbids downloads."""
+    return os.environ.get("SPKID_OFFLINE", "0") not in ("", "0")
+
+
 @contextmanager
 def atomic(path: str | os.PathLike[str], mode: str = "wb") -> Iterator[IO[Any]]:
     """Open a file that takes the place of `path` only once it is whole and on the disk.
@@ -120,7 +125,12 @@ def read_csv(path: Path) -> list[list[str]]:
     """The rows that were given to `write_csv`, as text."""
     with path.open(encoding="utf-8", newline="") as file:
         rows = list(csv.reader(file))[1:]
-    return [[c[1:] if c[:1] == "'" and c.startswith(_FORMULA, 1) else c for c in r] for r in rows]
+    return [list(map(as_written, row)) for row in rows]
+
+
+def as_written(cell: str) -> str:
+    """Without the `'` that `write_csv` may have added."""
+    return cell[1:] if cell[:1] == "'" and cell.startswith(_FORMULA, 1) else cell
 
 
 def write_json(path: Path, value: object) -> None:

@@ -26,12 +26,12 @@ def of_enrolment(
                 warnings[own] = (
                     f"{names[own]} may be more than one person:"
                     f" {abridged([clips[row] for row in rows])} and their other audio sound"
-                    f" unlike; if so, remove {names[own]} and enrol them again"
+                    " unlike; if so, take the other's out with remove --clip"
                 )
     if found.known and (alike := _alike(before)):
         warnings |= {
             own: f"the new audio of {names[own]} sounds more like {names[other]}; if it is"
-            f" theirs, remove {names[own]} and enrol them again"
+            " theirs, take it out with remove --clip"
             for own, other, score, _ in found.known
             if other != own and score > alike
         }

@@ -9,7 +9,7 @@ from urllib.request import urlopen
 from tqdm import tqdm
 
 from spkid_torch.errors import SpkidError, in_brief
-from spkid_torch.files import atomic, cache_folder, file_digest
+from spkid_torch.files import atomic, cache_folder, file_digest, offline
 
 NAME = "campplus_cn_en_common.pt"
 URL = f"https://modelscope.cn/models/iic/speech_campplus_sv_zh_en_16k-common_advanced/resolve/v1.0.0/{NAME}"
@@ -26,13 +26,14 @@ class WeightsError(SpkidError):
 def path() -> Path:
     """The checked file, which is downloaded if need be."""
     folder = os.environ.get("SPKID_WEIGHTS")
-    file = (Path(folder).expanduser() if folder else cache_folder() / "weights") / NAME
+    place = Path(folder).expanduser() if folder else cache_folder() / "weights"
+    file = place if place.suffix == ".pt" else place / NAME
     try:
         if file.exists() and file_digest(file) == SHA256:
             return file
         if folder and file.exists():
             raise WeightsError(f"{file}: is not the published file; delete it and download again")
-        if os.environ.get("SPKID_OFFLINE", "0") not in ("", "0"):
+        if offline():
             raise WeightsError(
                 f"{file} is missing or damaged, and SPKID_OFFLINE forbids a download"
             )

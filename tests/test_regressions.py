@@ -1,5 +1,6 @@
 """Faults that reviews have found, each in the way that it showed."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from unittest import mock
@@ -9,13 +10,19 @@ import pytest
 import soundfile
 import soxr
 import torch
-from support import assert_close, spkid, train
+from click.testing import CliRunner
+from support import ROOT, assert_close, spkid, train
 
-from spkid_torch import MFCC, Identifier, SpeakerDataModule, SpkidError, fit, weights
+from spkid_torch import MFCC, Identifier, SpeakerDataModule, SpkidError, cli, fit, weights
 from spkid_torch.audio.clips import Clip
 from spkid_torch.audio.speech import load_speech
+from spkid_torch.corpora import librispeech
 from spkid_torch.diarization import Turn
 from spkid_torch.files import read_csv
+from spkid_torch.report import plots, tables
+from spkid_torch.report.outside import outside_run
+from spkid_torch.report.runs import read_runs
+from spkid_torch.report.sweep import Sweep
 
 QUICK = {"size": 4, "device": "cpu"}
 
@@ -186,3 +193,83 @@ def test_turns_that_overlap_are_enrolled_once(people):
 def test_times_do_not_drift_where_a_block_is_not_10_ms():
     noise = torch.randn(60 * 22050, generator=torch.Generator().manual_seed(0))
     assert load_speech((noise, 22050), 22050).blocks[-1] in (5998, 5999)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Two folds of one method, a plain run of another, and an oracle's scores as rows."""
+    folder, rows = tmp_path_factory.mktemp("study"), {}
+    common = "model.size=2", "logger=none", "validate=false"
+    for fold in 0, 1:
+        train(folder / str(fold), "model=vq", *common, "split.folds=2", f"split.fold={fold}")
+        for path, name, *_ in read_csv(folder / f"{fold}/predictions.csv"):
+            rows[path] = [path, name, *(f"{int(name[-1]) == n:d}.5" for n in range(4))]
+    train(folder / "plain", "model=pndm", *common)
+    return folder, [["path", "speaker", *(f"synthetic-00{n}" for n in range(4))], *rows.values()]
+
+
+def compared(folder, name, rows, delimiter=","):
+    (listed := folder / "s.csv").write_text("".join(f"{delimiter.join(r)}\n" for r in rows))
+    runs, _ = read_runs(folder)
+    return tables.methods(Sweep([*runs, outside_run(name, listed, runs)])).rows
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", " , "])
+def test_other_runs_and_systems_take_no_fold_from_a_method(study, delimiter):
+    folder, rows = study
+    found = compared(folder, "oracle", [[*row[::-1], ""] for row in rows], delimiter)
+    assert {row[0]: row[1] for row in found} == {"vq": 2, "pndm": 1, "oracle": 1}
+    assert next((row[2], row[8]) for row in found if row[0] == "oracle") == (100, None)
+
+
+def test_an_outside_system_must_do_the_same_task(study):
+    folder, rows = study
+    for name, given, words in [
+        ("vq", rows, "is a method here"),
+        ("x", rows[:-1], "lacks the test clips"),
+        ("x", [row[:-1] for row in rows], "no column of scores for synthetic-003"),
+        ("x", [*rows[:-1], [*rows[-1][:-1], "inf"]], "line 25: 'inf' is no score"),
+    ]:
+        with pytest.raises(SpkidError, match=words):
+            compared(folder, name, given)
+
+
+def test_each_level_of_noise_has_its_own_row_and_point(tmp_path):
+    common = "model=vq", "logger=none", "validate=false", "test.conditions=[noise]"
+    runs = [train(tmp_path / str(snr), *common, f"conditions.snr={snr}") for snr in (-20, 100)]
+    expected = [100 * run["conditions"]["noise"]["accuracy"] for run in runs]
+    sweep = Sweep(read_runs(tmp_path)[0])
+    assert expected[0] < expected[1]
+    assert [row[3] for row in tables.conditions(sweep).rows] == expected
+    figure = plots.of_sweep(sweep)["Accuracy over conditions.snr, noise"]
+    assert figure.axes[0].lines[0].get_ydata().tolist() == expected
+
+
+def test_results_replace_only_results(tmp_path, three):
+    (identifier := Identifier.create()).enroll({k: v[:1] for k, v in three.items()})
+    identifier.save(model := tmp_path / "m")
+    first, second, *_ = three["synthetic-000"]
+    (listed := tmp_path / "list.csv").write_text(f"path,speaker\n{second},synthetic-000\n")
+    (other := tmp_path / "other.csv").write_text("path,speaker,end\na.wav,Ada,1.5\n")
+    (trials := tmp_path / "trials").write_text(f"{first} {second}\n")
+    for words in ("evaluate", model, listed, "--scores"), ("trials", model, trials, "--out"):
+        outs = model, listed, other, trials, tmp_path / words[0][:3], tmp_path / words[0][:3]
+        assert [spkid(*words, out).exit_code for out in outs] == [2, 2, 2, 2, 0, 0]
+    listening = CliRunner().invoke(cli.main, ["listen", str(model)], input=first.read_bytes())
+    assert (listening.exit_code, "pipe raw" in listening.stderr) == (2, True)
+
+
+def test_no_corpus_is_downloaded_offline(tmp_path, monkeypatch):
+    monkeypatch.setattr(librispeech, "_download", lambda *_: pytest.fail("it downloaded"))
+    with pytest.raises(SpkidError, match="SPKID_OFFLINE"):
+        librispeech.read(tmp_path, download=True)
+
+
+def test_the_demo_names_every_clip(tmp_path):
+    (settings,) = re.findall(r"spkid-train (.*) hydra.run", (ROOT / "Makefile").read_text())
+    assert train(tmp_path, *settings.split(), "validate=false", "logger=none")["accuracy"] == 1
+
+
+def test_an_interrupt_is_no_rejection(monkeypatch):
+    monkeypatch.setattr(Identifier, "load", mock.Mock(side_effect=KeyboardInterrupt))
+    assert spkid("verify", "model", "Ada", "a.wav").exit_code == 130

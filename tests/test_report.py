@@ -8,6 +8,7 @@ from scipy.stats import binomtest
 from support import spkid, train
 
 from spkid_torch.files import write_csv
+from spkid_torch.report import tables
 from spkid_torch.report.runs import read_runs
 from spkid_torch.report.sweep import Sweep
 
@@ -61,7 +62,7 @@ def test_for_one_run_each_the_paired_test_is_mcnemars(folder, tmp_path):
         for a, b in zip(better.predictions, worse.predictions, strict=True)
     ]
     wins, losses = pairs.count((True, False)), pairs.count((False, True))
-    (row,) = sweep.comparisons().rows
+    (row,) = tables.paired_tests(sweep).rows
     assert row[3:] == [wins, losses, pytest.approx(binomtest(wins, wins + losses).pvalue, rel=0.05)]
     assert ("cannot tell" in sweep.verdict()) == (row[-1] >= 0.05)
     assert better.method in sweep.verdict()
@@ -103,7 +104,7 @@ def test_each_method_is_compared_at_its_best_on_validation(folder, tmp_path):
         invent(tmp_path, folder / "vq", "gvq", range(40), 0.5, seed, model_size=2)
         invent(tmp_path, folder / "vq", "gvq", range(20 + more), 0.6, seed, model_size=4)
         invent(tmp_path, folder / "vq", "gmm", range(30), 0.1, seed, model_size=8)
-    gvq, gmm = Sweep(read_runs(tmp_path)[0]).means().rows
+    gvq, gmm = tables.methods(Sweep(read_runs(tmp_path)[0])).rows
     assert (gvq[2], gvq[5], gvq[-1], gmm[2]) == (55, 7.1, "model.size=4", 75)
 
 

@@ -52,6 +52,8 @@ def open_stream(file: BinaryIO) -> Iterator[Stream]:
 
 
 def _not_audio(file: BinaryIO) -> UnusableError:
+    if str(getattr(file, "name", "")).lower().endswith((".csv", ".tsv", ".txt")):
+        return UnusableError("is not audio, and no list is read here; give the recordings")
     bare = ", or give bare samples with their sample rate" if isinstance(file, BytesIO) else ""
     return UnusableError(
         f"is not audio in a known format, or is damaged; export it as WAV or FLAC{bare}"

@@ -53,7 +53,8 @@ def new(
         except WeightsError as error:
             if model:
                 raise
-            log.warning("Using the less accurate supervector model, since %s.", error)
+            hint = "spkid download says how to get CAM++"
+            log.warning("Using the less accurate supervector model, since %s; %s.", error, hint)
     return load(SHIPPED if base is None else base)
 
 

@@ -1,13 +1,17 @@
 """The `spkid` commands: parse, call, print. Each imports torch only once it runs."""
 
 import io
+import os
+import signal
 import sys
+from traceback import walk_stack
+from types import FrameType
 from typing import Any
 
 import click
 
 from spkid_torch.cli import doctor, enrol, manage, measure, meetings, recognise
-from spkid_torch.cli.common import FAILED, complain, print_json
+from spkid_torch.cli.common import FAILED, INTERRUPTED, complain, print_json
 from spkid_torch.errors import SpkidError, explained
 
 
@@ -27,6 +31,8 @@ class _Commands(click.Group):
                 raise
             complain(*error.lines)
             ctx.exit(FAILED)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -55,3 +61,16 @@ for _command in (
     doctor.doctor,
 ):
     main.add_command(_command)
+
+
+def run() -> None:
+    """`main`, as a process of its own."""
+    signal.signal(signal.SIGINT, _interrupt)
+    main()
+
+
+def _interrupt(_: int, frame: FrameType | None) -> None:
+    """Some libraries swallow an exception while they load, and go on half loaded."""
+    if any("importlib" in each.f_code.co_filename for each, _ in walk_stack(frame)):
+        os._exit(INTERRUPTED)
+    raise KeyboardInterrupt

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _BYTES_FOR_NUMBA = 8 << 20  # With less audio, torch has finished before Numba has loaded.
 
-REJECTED, FAILED = 1, 2
+REJECTED, FAILED, INTERRUPTED = 1, 2, 130
 """Exit statuses."""
 
 model = click.argument("model")

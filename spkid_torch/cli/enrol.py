@@ -55,6 +55,11 @@ def enroll(
         not AUDIO_SUFFIX.fullmatch(Path(model).suffix),
         f"{model}: is named as a recording; give the model file first, such as team.safetensors",
     )
+    require(
+        name is not None or Path(audio[0]).expanduser().exists() or not audio[1:],
+        f"{audio[0]}: no such file or folder; if it is a speaker, write --name {audio[0]}",
+    )
+    existed = Path(model).expanduser().exists()
     empty = cache(lambda: new(kind, background, encoder))
     with (
         spkid_torch.Identifier.editing(model, empty, device, channel) as identifier,
@@ -85,7 +90,8 @@ def enroll(
                 f"Passed over {common.counted(len(outcome.repeated), 'clip')} already enrolled."
             )
     if not as_json:
-        click.echo(f"{model} has {common.counted(len(identifier.speakers), 'speaker')}.")
+        verb = "has" if existed else "is new, and has"
+        click.echo(f"{model} {verb} {common.counted(len(identifier.speakers), 'speaker')}.")
 
 
 @click.command()
@@ -128,7 +134,11 @@ def download(as_json: bool) -> None:
     """Fetch the CAM++ weights now, into SPKID_WEIGHTS or the cache."""
     from spkid_torch import weights
 
-    common.wrote(weights.path(), as_json)
+    try:
+        common.wrote(weights.path(), as_json)
+    except weights.WeightsError as error:
+        remedy = f"fetch {weights.URL} elsewhere, and set SPKID_WEIGHTS to its folder"
+        raise weights.WeightsError(f"{error}; {remedy}") from error
 
 
 @click.command()

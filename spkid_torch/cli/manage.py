@@ -47,7 +47,7 @@ def rename(model: str, old: str, new: str, as_json: bool) -> None:
 @common.as_json
 def merge(model: str, what: tuple[str, ...], as_json: bool) -> None:
     """Make two speakers one under the first name, or add another file's speakers to MODEL."""
-    if len(what) > 2:
+    if len(what) > 2 or not (what[1:] or Path(what[0]).expanduser().exists()):
         raise click.UsageError("give two names, or one model file")
     with spkid_torch.Identifier.editing(model, device="cpu") as identifier:
         notes = identifier.merge(*what)

@@ -1,5 +1,6 @@
 """`evaluate`, `trials` and `report`."""
 
+import re
 from pathlib import Path
 
 import click
@@ -23,6 +24,21 @@ _LABELS = {
 }
 
 _folder = click.Path(file_okay=False, path_type=Path)
+
+# How the files that these commands write begin. A manifest has a header much like the first.
+_SCORE_TABLE = re.compile(rb"path,speaker,(?!.*\b(session|split|start|end)\b).*\n.*,-?\d+\.\d+")
+_TRIAL_SCORES = re.compile(rb"\S+ \S+ -?\d+\.\d+\n")
+
+
+def _refuse_to_replace(out: Path, option: str, own: re.Pattern[bytes], given: str) -> None:
+    """Only an earlier result may be written over: never a list, a model or a recording."""
+    require(out.resolve() != Path(given).resolve(), f"{option} {out}: is an input; name another")
+    if out.is_file():
+        with out.open("rb") as file:
+            start = file.read(1 << 20)
+        require(
+            not start or bool(own.match(start)), f"{option} {out}: holds no scores; name another"
+        )
 
 
 @click.command()
@@ -55,10 +71,8 @@ def evaluate(
     """Measure MODEL on a manifest's test rows, or on a folder with a folder a speaker."""
     from spkid_torch.report import plots
 
-    require(
-        not scores or scores.resolve() not in (Path(clips).resolve(), Path(model).resolve()),
-        f"--scores {scores}: is an input; give another name",
-    )
+    if scores:
+        _refuse_to_replace(scores, "--scores", _SCORE_TABLE, clips)
     identifier = spkid_torch.Identifier.load(model, device, channel)
     evaluation = identifier.evaluate(clips, strangers, false_accept=false_accept, skip_bad=skip_bad)
     figures = evaluation.figures
@@ -120,8 +134,7 @@ def trials(
 ) -> None:
     """Score a VoxCeleb or Kaldi list of verification trials with MODEL's encoder."""
     out = out or Path(f"{Path(listed).name}.scores")
-    inputs = Path(listed).resolve(), Path(model).resolve()
-    require(out.resolve() not in inputs, f"--out {out}: is an input; give another name")
+    _refuse_to_replace(out, "--out", _TRIAL_SCORES, listed)
     found = spkid_torch.Identifier.load(model, device, channel).trials(listed, root)
     with atomic(out) as file:
         for (enrolled, test, _), score in zip(found.trials, found.scores.tolist(), strict=True):
@@ -156,18 +169,17 @@ def trials(
 @common.as_json
 def report(folder: Path, out: Path | None, systems: tuple[str, ...], as_json: bool) -> None:
     """Compare the runs of a sweep: here, in an HTML page, and as CSV, LaTeX and PDF files."""
-    from spkid_torch.report import paper, plots
+    from spkid_torch.report import paper, plots, tables
     from spkid_torch.report.outside import outside_run
     from spkid_torch.report.page import write_page
     from spkid_torch.report.sweep import Sweep
 
     runs, unfinished = read_runs(folder)
     require(all("=" in each for each in systems), "--system: give NAME=FILE")
-    runs += [
-        outside_run(name, Path(file), runs) for name, _, file in (s.partition("=") for s in systems)
-    ]
+    for name, _, file in (each.partition("=") for each in systems):
+        runs.append(outside_run(name, Path(file), runs))
     sweep, out = Sweep(runs), out or folder
-    table = sweep.table()
+    table = tables.of_runs(sweep)
     write_csv(out / "report.csv", table.header, table.rows)
     write_page(
         sweep,
@@ -182,7 +194,7 @@ def report(folder: Path, out: Path | None, systems: tuple[str, ...], as_json: bo
             common.print_json(dict(zip(table.header, row, strict=True)))
         return
     common.print_table(table.header[:-2], [row[:-2] for row in table.rows])
-    for title, header, rows in sweep.tables()[len(runs) == 1 : 3]:
+    for title, header, rows in tables.of_sweep(sweep)[len(runs) == 1 : 3]:
         if rows:
             click.echo(f"\n{title}")
             common.print_table(header, rows)

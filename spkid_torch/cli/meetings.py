@@ -80,6 +80,8 @@ def diarize(
             require(bool(own), f"{guest}: is no guest in {audio}; diarize without --enroll first")
             common.complain(*identifier.enroll_turns(name, sources, own).warnings, kind="Warning")
             common.complain(f"enrolled {guest} as {name}", kind="Note")
+    if speakers and (found := len({turn.speaker for turn in turns})) < speakers:
+        common.complain(f"only {common.counted(found, 'voice')} could be told apart", kind="Note")
     path = name_of(sources[0])
     print_turns(
         path,
@@ -141,17 +143,25 @@ def listen(
     """
     import torch
 
+    from spkid_torch.audio import encoded
+
     require(not sys.stdin.isatty(), "listen reads audio from standard input; pipe some in")
     torch.set_num_threads(1)  # A second would only spin between windows.
     identifier = spkid_torch.Identifier.load(model, device)
     stream = identifier.stream(rate, false_accept=false_accept)
     names = labels.names(identifier.speakers)
-    shown = None
+    shown, event = None, None
 
     def events() -> Iterator["Event"]:
         with suppress(KeyboardInterrupt):
-            while chunk := sys.stdin.buffer.read1(1 << 16):  # type: ignore[union-attr]
+            chunk = sys.stdin.buffer.read(1024)
+            require(
+                not encoded.read(chunk).has_header(),
+                "the input is a file with a header; pipe raw 16-bit PCM, or use spkid diarize",
+            )
+            while chunk:
                 yield from stream.feed(chunk)
+                chunk = sys.stdin.buffer.read1(1 << 16)  # type: ignore[union-attr]
         yield from stream.close()
 
     for event in events():
@@ -160,3 +170,5 @@ def listen(
         elif shown != (shown := (event.start, event.speaker, event.final)):
             end = f"{event.end:8.2f}" if event.final else "     ..."
             click.echo(f"{event.start:8.2f} {end}  {names[event.speaker]}")
+    if event is None:
+        common.complain("the input held no speech; check --rate and the microphone", kind="Note")

@@ -104,7 +104,7 @@ def _clip(file: Path, parts: tuple[str, ...], split: Split | None) -> Clip:
     if len(parts) < 2:
         raise CorpusError(
             f"{file}: is in no speaker's folder;"
-            " give the folder above, or sort the files into a folder a speaker"
+            " give the folder above, sort the files into a folder a speaker, or enrol with --name"
         )
     # VCTK has each sentence from two microphones: the pair must not straddle the split.
     take = _MICROPHONE.fullmatch(file.stem)

@@ -11,6 +11,7 @@ from filelock import FileLock
 from spkid_torch.audio.clips import Clip, Location, as_path
 from spkid_torch.corpora import listing
 from spkid_torch.errors import CorpusError
+from spkid_torch.files import offline
 
 _UTTERANCE = re.compile(r"((\d+)-(\d+)-\d+)\.(?:flac|wav)", re.I)
 _SMALLEST = "dev-clean"
@@ -25,6 +26,8 @@ def read(
     """
     root = as_path(path)
     names = listing.as_list(subsets) or ([_SMALLEST] if download else [])
+    if not (names or root.exists()):
+        raise CorpusError(f"{root}: no such folder; check data.path, or set data.download=true")
     folders = [_subset(root, name, download) for name in names] or [listing.existing_folder(root)]
     clips: dict[str, Clip] = {}
     for folder in folders:
@@ -46,6 +49,8 @@ def _subset(root: Path, name: str, download: bool) -> Path:
             return folder
     if not download:
         raise CorpusError(f"{root}: has no subset {name}; check it, or set data.download=true")
+    if offline():
+        raise CorpusError(f"{root}: has no subset {name}, and SPKID_OFFLINE forbids a download")
     try:
         _download(name, unpacked)
     except (OSError, HTTPException, EOFError, RuntimeError, ValueError, tarfile.TarError) as error:

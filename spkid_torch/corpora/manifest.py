@@ -1,12 +1,10 @@
 """A CSV list of clips: `path` and `speaker`, and optionally `session`, `split`, `start`, `end`."""
 
-import csv
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from spkid_torch.audio.clips import Clip, Location, Split, as_path
-from spkid_torch.corpora import listing
+from spkid_torch.corpora import listing, table
 from spkid_torch.errors import CorpusError
 
 _COLUMNS = ("path", "speaker", "session", "split", "start", "end")
@@ -25,68 +23,14 @@ Row = dict[str, str]
 def read(path: Location) -> list[Clip]:
     """List the rows' clips. Their paths are relative to the list."""
     file = as_path(path)
-    lines = listing.read_text(file).split("\n")
-    header_line, delimiter = _find_header(file, lines)
-    rows = dict(_rows(file, lines, header_line, delimiter))
-    if not rows:
-        raise CorpusError(f"{file}: lists no clips; add a row for each below the header")
-    _use_decimal_points(rows, delimiter)
-    return [_clip(file.parent, row, where) for where, row in rows.items()]
-
-
-def _reader(lines: list[str], delimiter: str) -> Iterator[list[str]]:
-    ended = (f"{line}\n" for line in lines)
-    return csv.reader(ended, delimiter=delimiter, skipinitialspace=True)
-
-
-def _column(cell: str) -> str:
-    """The column that a header cell means: `Start time (s)` is `start`."""
-    return re.sub(
-        r"([ _]?time)?([ _](s|sec|seconds)| ?\((s|sec|seconds)\))?$", "", cell.strip().lower()
-    )
-
-
-def _find_header(file: Path, lines: list[str]) -> tuple[int, str]:
-    """The header's line, below any title, and the delimiter that it uses."""
-    for number, line in enumerate(lines[:50]):
-        for delimiter in ",;\t|":
-            if {"path", "speaker"} <= set(map(_column, next(_reader([line[:9999]], delimiter)))):
-                return number, delimiter
-    raise CorpusError(
-        f"{file}: has no header with the columns path and speaker; "
-        f"begin it with the line path,speaker (it begins with {lines[0][:60]!r})"
-    )
-
-
-def _rows(file: Path, lines: list[str], first: int, delimiter: str) -> Iterator[tuple[str, Row]]:
-    """Yield each row that holds anything, after the words that locate it."""
-    header, *records = _records(file, lines, first, delimiter)
-    columns = [_column(cell) for cell in header[1]]
+    header, cells, delimiter = table.read(file)
+    columns, blank = list(map(table.column, header)), dict.fromkeys(_COLUMNS, "")
     for column in _COLUMNS:
         if columns.count(column) > 1:
             raise CorpusError(f"{file}: has two columns named {column}; rename or remove one")
-    for where, cells in records:
-        if not any(cells) or [_column(cell) for cell in cells] == columns:
-            continue
-        if any("\n" in cell and cell.count(delimiter) >= len(columns) - 1 for cell in cells):
-            raise CorpusError(f"{where}: a quote runs on over the next rows; close or remove it")
-        if any(cells[len(columns) :]):
-            raise CorpusError(
-                f"{where}: has more cells than the header; put quotes round text with {delimiter!r}"
-            )
-        yield where, dict.fromkeys(_COLUMNS, "") | dict(zip(columns, cells, strict=False))
-
-
-def _records(
-    file: Path, lines: list[str], first: int, delimiter: str
-) -> Iterator[tuple[str, list[str]]]:
-    number = first + 1
-    try:
-        for cells in _reader(lines[first:], delimiter):
-            yield f"{file}, line {number}", [cell.strip() for cell in cells]
-            number += 1 + sum(cell.count("\n") for cell in cells)
-    except csv.Error as error:
-        raise CorpusError(f"{file}, line {number}: {error}; check its quotes") from error
+    rows = {where: blank | dict(zip(columns, row, strict=True)) for where, row in cells.items()}
+    _use_decimal_points(rows, delimiter)
+    return [_clip(file.parent, row, where) for where, row in rows.items()]
 
 
 def _use_decimal_points(rows: dict[str, Row], delimiter: str) -> None:

@@ -9,7 +9,7 @@ from typing import IO, Any
 from spkid_torch.audio import encoded
 from spkid_torch.audio.clips import Clip, Split, as_path
 from spkid_torch.audio.decoding import Source, is_audio
-from spkid_torch.corpora import folder, listing, manifest
+from spkid_torch.corpora import folder, kaldi, listing, manifest
 from spkid_torch.corpora.splits import refuse_shared_audio
 from spkid_torch.errors import CorpusError, require
 from spkid_torch.frames import Frames
@@ -86,13 +86,15 @@ def named_sources(
 
 
 def listed(path: str | os.PathLike[str]) -> list[Clip]:
-    """The clips of a folder with a folder a speaker, or of a manifest."""
+    """The clips of a folder with a folder a speaker, a Kaldi data folder or a manifest."""
     require(
         isinstance(path, str | os.PathLike),
         "give a folder with a folder a speaker, a manifest, or {name: recordings}",
     )
     if not _is_folder(path) and is_audio(as_path(path)):
         raise CorpusError(f"{path}: is a recording; say whose it is, with --name")
+    if _is_folder(path) and (as_path(path) / "wav.scp").exists():
+        return kaldi.read(path)
     return folder.read(path) if _is_folder(path) else manifest.read(path)
 
 

@@ -28,7 +28,8 @@ def read(path: Location) -> list[Trial]:
     for number, words in rows.items():
         label = _LABELS.get(words.pop(-1 if last else 0).lower()) if labelled else None
         if len(words) != 2 or (labelled and label is None):
-            raise CorpusError(f"{path}, line {number}: is no trial; write 1 A B, or A B target")
+            rule = "write 1 A B, or A B target, with no spaces in A or B"
+            raise CorpusError(f"{path}, line {number}: is no trial; {rule}")
         trials.append(Trial(words[0], words[1], label))
     return trials
 

@@ -8,7 +8,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from spkid_torch.files import atomic
-from spkid_torch.report import plots
+from spkid_torch.report import plots, tables
 from spkid_torch.report.runs import SYNTHETIC
 from spkid_torch.report.sweep import Sweep
 
@@ -23,6 +23,7 @@ def write_page(
     page = environment.get_template("page.html").render(
         title=title,
         sweep=sweep,
+        tables=tables,
         warning=SYNTHETIC if sweep.synthetic else None,
         unfinished=unfinished,
         figures={title: inline(figure) for title, figure in figures.items()},

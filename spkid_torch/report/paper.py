@@ -7,8 +7,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from spkid_torch.files import atomic, write_csv
-from spkid_torch.report import plots
-from spkid_torch.report.sweep import Sweep, Table
+from spkid_torch.report import plots, tables
+from spkid_torch.report.sweep import Sweep
+from spkid_torch.report.tables import Table
 
 _SPECIAL = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _SPECIAL |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}"}
@@ -16,7 +17,7 @@ _ESCAPES = str.maketrans(_SPECIAL | {each: f"\\{each}" for each in "&%$#_{}"})
 
 
 def write_files(sweep: Sweep, figures: Mapping[str, Figure], folder: Path) -> None:
-    for table in (each for each in sweep.tables() if each.rows):
+    for table in (each for each in tables.of_sweep(sweep) if each.rows):
         name = _file_name(table.title)
         write_csv(folder / f"{name}.csv", table.header, table.rows)
         with atomic(folder / f"{name}.tex", "w") as file:

@@ -3,6 +3,8 @@
 import io
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import NormalDist, fmean
@@ -18,24 +20,24 @@ from torch import Tensor
 
 from spkid_torch.evaluation.metrics import DetCurve
 from spkid_torch.files import atomic
-from spkid_torch.report.sweep import (
-    SECONDS,
-    Sweep,
-    grouped,
-    pooled,
-    shape_of,
-    sortable,
-)
+from spkid_torch.report.sweep import Sweep, grouped, pooled, shape_of, sortable
+from spkid_torch.report.tables import SECONDS
 
 _SYMBOLS = {"model.alpha": "α", "model.eta": "η"}
 _MARKERS = "osD^vP*X"
 _MOST_CONFUSED = 20
 _DET_PERCENTS = np.array([0.1, 0.5, 1, 2, 5, 10, 20, 40])
 
-# A name in a script that the font lacks shows as boxes, which says enough.
-warnings.filterwarnings("ignore", "Glyph .* missing from font")
+
+@contextmanager
+def _drawing() -> Iterator[None]:
+    """A name in a script that the font lacks shows as boxes, which says enough."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
 
 
+@_drawing()
 def encoded(figure: Figure, kind: str) -> bytes:
     figure.savefig(buffer := io.BytesIO(), format=kind, dpi=130)
     return buffer.getvalue()
@@ -46,6 +48,7 @@ def save(figure: Figure, path: Path) -> None:
         file.write(encoded(figure, path.suffix[1:]))
 
 
+@_drawing()
 def pixels(figure: Figure) -> np.ndarray:
     (canvas := FigureCanvasAgg(figure)).draw()
     return np.asarray(canvas.buffer_rgba())[..., :3]
@@ -99,7 +102,12 @@ def of_sweep(sweep: Sweep) -> dict[str, Figure]:
     if any(len(set(map(shape_of, runs))) > 1 for runs in sweep.methods.values()):
         figures["Accuracy by S and D"] = heat_maps(sweep)
     swept = [key for key in sweep.swept if key not in ("seed", "split.fold")]
-    return figures | {f"Accuracy over {key}": curve(sweep, key) for key in swept}
+    for key in swept:
+        # The conditions' settings show in the copies of the test clips, not in the clean ones.
+        names = sweep.tested[1:] if key.startswith("conditions.") else []
+        figures |= {f"Accuracy over {key}, {name}": curve(sweep, key, name) for name in names}
+        figures |= {} if names else {f"Accuracy over {key}": curve(sweep, key)}
+    return figures
 
 
 def heat_maps(sweep: Sweep) -> Figure:
@@ -141,7 +149,7 @@ def heat_maps(sweep: Sweep) -> Figure:
     return figure
 
 
-def curve(sweep: Sweep, key: str) -> Figure:
+def curve(sweep: Sweep, key: str, condition: str = "") -> Figure:
     """Accuracy over one setting: a panel for each method that has several values of it."""
     panels = {
         m: grouped(runs, lambda run: run.settings.get(key)) for m, runs in sweep.methods.items()
@@ -154,7 +162,7 @@ def curve(sweep: Sweep, key: str) -> Figure:
             -(-len(panels) // columns), columns, place, sharey=next(iter(figure.axes), None)
         )
         values, style = sorted(groups, key=sortable), _style(list(sweep.methods).index(method))
-        mean, low, high = 100 * np.array([pooled(groups[value]) for value in values]).T
+        mean, low, high = 100 * np.array([pooled(groups[value], condition) for value in values]).T
         axes.plot(mean, **style)
         axes.fill_between(range(len(values)), low, high, color=style["color"], alpha=0.15, lw=0)
         axes.set_xticks(range(len(values)), [_brief(each) for each in values], parse_math=False)
@@ -183,7 +191,7 @@ def intervals(sweep: Sweep) -> Figure:
 def time_against_accuracy(sweep: Sweep) -> Figure:
     figure, axes = _axes(sweep.synthetic, xlabel=SECONDS, ylabel="accuracy %")
     for place, (method, runs) in enumerate(sweep.methods.items()):
-        points = [run.seconds for run in runs], [100 * run.accuracy for run in runs]
+        points = [run.seconds or 0 for run in runs], [100 * run.accuracy for run in runs]
         axes.plot(*points, ls="", alpha=0.8, label=method, **_style(place))
     figure.legend(loc="outside right upper", frameon=False)
     return figure

@@ -81,7 +81,17 @@ class Run:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """By the names that are typed, such as `model.size`. Lists become text."""
-        return {**flattened(self.metrics["settings"]), "seed": self.metrics["seed"]}
+        settings = {**flattened(self.metrics["settings"]), "seed": self.metrics["seed"]}
+        return settings | ({} if settings.get("split.folds") else {"split.fold": None})
+
+    @property
+    def outside(self) -> bool:
+        """Whether it is another system's scores, and so has no settings or time."""
+        return not self.metrics["settings"]["model"]["stages"]
+
+    def figures(self, condition: str) -> dict[str, Any]:
+        """Those under a condition, if it was tested. By default they are the clean clips'."""
+        return self.metrics.get("conditions", {}).get(condition, {}) if condition else self.metrics
 
     @property
     def method(self) -> str:
@@ -97,10 +107,10 @@ class Run:
         return float(self.metrics["accuracy"])
 
     @property
-    def seconds(self) -> float:
+    def seconds(self) -> float | None:
         """The time of the stages but LBG, whose steps one job runs for all that share the cache."""
         stages = set(self.metrics["settings"]["model"]["stages"]) - {"lbg"}
-        return sum(self.metrics["seconds"].get(stage, 0.0) for stage in stages)
+        return None if self.outside else sum(self.metrics["seconds"].get(s, 0.0) for s in stages)
 
     @cached_property
     def det_curve(self) -> "DetCurve | None":

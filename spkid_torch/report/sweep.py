@@ -5,26 +5,20 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import combinations
-from math import fsum
+from math import fsum, nan
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
 from spkid_torch.evaluation.metrics import holm, sign_test, wilson_interval
-from spkid_torch.report.runs import Run, confusions
+from spkid_torch.report.runs import Run
 
 K = TypeVar("K", bound=Hashable)
 
-_SHAPE = "model.size", "features.dim"
+SHAPE = "model.size", "features.dim"
+CHOSEN = "model.", "features.", "background"
+"""How the settings begin that validation chooses among."""
 _SIGNIFICANT = 0.05
-_MOST_CONFUSED = 10
-SECONDS = "seconds after LBG"
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[Any]]
 
 
 class PairedTest(NamedTuple):
@@ -56,18 +50,27 @@ def by_clip(runs: Iterable[Run]) -> dict[str, float]:
     return {path: fmean(flags) for path, flags in outcomes.items()}
 
 
-def pooled(runs: list[Run]) -> tuple[float, float, float]:
+def pooled(runs: list[Run], condition: str = "") -> tuple[float, float, float]:
     """Mean accuracy and its interval. Testing a clip again adds no evidence, so it counts once."""
-    accuracy, clips = fmean(run.accuracy for run in runs), len(by_clip(runs))
+    if not (runs := [run for run in runs if run.figures(condition)]):
+        return nan, nan, nan
+    accuracy, clips = fmean(run.figures(condition)["accuracy"] for run in runs), len(by_clip(runs))
     return accuracy, *wilson_interval(accuracy * clips, clips)
 
 
 def matched(methods: dict[str, list[Run]], shapes: bool = True) -> dict[str, list[Run]]:
-    """Each method's runs at the S, features, data, split and seed that every method ran.
+    """Each method's runs at the S, features, data, split and seed that all on its corpus ran.
 
     A setting in which they share no value, such as each one's default D, is not matched.
     """
+    kept = dict(methods)
+    for corpus in {runs[0].corpus for runs in methods.values()}:
+        own = {k: v for k, v in methods.items() if v[0].corpus == corpus and not v[0].outside}
+        kept |= _matched(own, shapes) if own else {}
+    return kept
 
+
+def _matched(methods: dict[str, list[Run]], shapes: bool) -> dict[str, list[Run]]:
     def in_all(value: Callable[[Run], K]) -> set[K]:
         return set.intersection(*(set(map(value, runs)) for runs in methods.values()))
 
@@ -75,8 +78,8 @@ def matched(methods: dict[str, list[Run]], shapes: bool = True) -> dict[str, lis
         return tuple(map(run.settings.get, keys))
 
     known = {key for runs in methods.values() for run in runs for key in run.settings}
-    outer = [key for key in known if key in _SHAPE or not key.startswith("model.")]
-    outer = [key for key in outer if shapes or not key.startswith(("model.", "features."))]
+    outer = [key for key in known if key in SHAPE or not key.startswith("model.")]
+    outer = [key for key in outer if shapes or not key.startswith(CHOSEN)]
     keys = [key for key in outer if in_all(partial(conditions, keys=[key]))]
     shared = in_all(partial(conditions, keys=keys))
     return {
@@ -89,7 +92,7 @@ def best_on_validation(runs: list[Run]) -> list[Run]:
     """One method's runs at the model and feature settings that validated best, over their seeds."""
 
     def setting(run: Run) -> tuple[Any, ...]:
-        return tuple(x for x in run.settings.items() if x[0].startswith(("model.", "features.")))
+        return tuple(x for x in run.settings.items() if x[0].startswith(CHOSEN))
 
     groups = grouped(runs, setting).values()
     return max(groups, key=lambda own: fmean(r.metrics["validation_accuracy"] or 0 for r in own))
@@ -134,7 +137,7 @@ class Sweep:
     @cached_property
     def validated(self) -> bool:
         """Whether all trained runs can be chosen among without their test clips."""
-        trained = [run for run in self.runs if run.metrics["settings"]["model"]["stages"]]
+        trained = [run for run in self.runs if not run.outside]
         return all(run.metrics["validation_accuracy"] is not None for run in trained)
 
     def _chosen(self, methods: dict[str, list[Run]]) -> dict[str, list[Run]]:
@@ -158,109 +161,21 @@ class Sweep:
     @cached_property
     def swept(self) -> list[str]:
         """The settings that vary within a method, other than S and D."""
-        keys = {key: None for run in self.runs for key in run.settings if key not in _SHAPE}
+        keys = {key: None for run in self.runs for key in run.settings if key not in SHAPE}
         return [
             key
             for key in keys
             if any(len({r.settings.get(key) for r in runs}) > 1 for runs in self.methods.values())
         ]
 
+    @cached_property
+    def tested(self) -> list[str]:
+        """The conditions, of which the first is `clean`."""
+        return list({name: None for run in self.runs for name in run.metrics.get("conditions", ())})
+
     @property
     def synthetic(self) -> bool:
         return any(run.metrics["synthetic"] for run in self.runs)
-
-    def table(self) -> Table:
-        keys = [*_SHAPE, *self.swept]
-        chosen = sorted({name for run in self.runs for name in run.metrics["choices"]})
-        rows = [
-            [
-                method,
-                *(run.settings.get(key) for key in keys),
-                *(run.metrics["choices"].get(name) for name in chosen),
-                *(_percent(x) for x in (run.accuracy, *run.metrics["accuracy_interval"])),
-                _mean([run], "eer"),
-                run.metrics["counts"]["test_clips"],
-                (held := run.metrics["validation_accuracy"]) and _percent(held),
-                round(run.seconds, 2),
-                "synthetic" if run.metrics["synthetic"] else "real",
-                run.folder.name,
-            ]
-            for method, runs in self.methods.items()
-            for run in sorted(runs, key=lambda r: [sortable(r.settings.get(k)) for k in keys])
-        ]
-        measures = ["accuracy %", "95% low", "95% high", "EER %", "clips", "validation %", SECONDS]
-        names = ["S", "D", *self.swept, *(f"chosen {name}" for name in chosen)]
-        return Table("Runs", ["method", *names, *measures, "speech", "folder"], rows)
-
-    def tables(self) -> list[Table]:
-        return [
-            self.means(),
-            self.conditions(),
-            self.comparisons(),
-            self.most_confused(),
-            self.table(),
-        ]
-
-    def means(self) -> Table:
-        rows = []
-        for name, runs in self.compared.items():
-            repeats = grouped(
-                runs, lambda run: (run.settings["seed"], run.settings.get("split.fold"))
-            )
-            accuracies = [fmean(run.accuracy for run in own) for own in repeats.values()]
-            values = {
-                key: {r.settings.get(key) for r in self.methods[name]} for key in runs[0].settings
-            }
-            varied = [
-                k for k, v in values.items() if len(v) > 1 and k.startswith(("model.", "features."))
-            ]
-            rows.append(
-                [
-                    name,
-                    len(runs),
-                    *map(_percent, pooled(runs)),
-                    _percent(stdev(accuracies)) if len(accuracies) > 1 else None,
-                    _mean(runs, "eer"),
-                    _mean(runs, "min_dcf", 1, 3),
-                    round(fmean(run.seconds for run in runs), 2),
-                    " ".join(f"{key}={runs[0].settings[key]}" for key in varied * self.validated),
-                ]
-            )
-        header = ["method", "runs", "accuracy %", "95% low", "95% high", "SD", "EER %", "minDCF"]
-        return Table("Methods", [*header, SECONDS, "chosen on validation"], rows)
-
-    def conditions(self) -> Table:
-        names = list(
-            {name: None for run in self.runs for name in run.metrics.get("conditions", ())}
-        )
-        rows = [
-            [
-                method,
-                *(
-                    _mean(runs, key, condition=name)
-                    for key in ("accuracy", "eer")
-                    for name in names
-                ),
-            ]
-            for method, runs in self.compared.items()
-        ]
-        header = ["method", *(f"{name} %" for name in names), *(f"{name} EER" for name in names)]
-        return Table("Conditions", header, rows if len(names) > 1 else [])
-
-    def comparisons(self) -> Table:
-        rows = [
-            [
-                test.better,
-                test.worse,
-                _percent(1 - test.errors / test.other_errors, 0) if test.other_errors else None,
-                test.wins,
-                test.losses,
-                test.p,
-            ]
-            for test in self.paired_tests
-        ]
-        header = ["method", "against", "fewer errors %", "clips better", "clips worse", "Holm p"]
-        return Table("Paired tests", header, rows)
 
     def verdict(self) -> str:
         """The method that won most paired tests, and those that they cannot tell from it."""
@@ -278,26 +193,6 @@ class Sweep:
             return f"These clips cannot tell {best} from {', '.join(close)} (p >= {_SIGNIFICANT})."
         return f"{best} is more accurate than each other method (p < {_SIGNIFICANT})."
 
-    def most_confused(self) -> Table:
-        counts = confusions(each for run in self.runs for each in run.predictions)
-        rows = [[own, other, n] for (own, other), n in counts.most_common() if own != other]
-        header = ["speaker", "taken for", "times"]
-        return Table("Most confused speakers", header, rows[:_MOST_CONFUSED])
-
 
 def shape_of(run: Run) -> tuple[Any, ...]:
-    return tuple(run.settings.get(key, 0) for key in _SHAPE)
-
-
-def _mean(
-    runs: list[Run], key: str, scale: int = 100, digits: int = 1, condition: str = ""
-) -> float | None:
-    places = (
-        r.metrics.get("conditions", {}).get(condition, {}) if condition else r.metrics for r in runs
-    )
-    values = [each[key] for each in places if each.get(key) is not None]
-    return round(scale * fmean(values), digits) if values else None
-
-
-def _percent(share: float, digits: int = 1) -> float:
-    return round(100 * share, digits)
+    return tuple(run.settings.get(key, 0) for key in SHAPE)

@@ -40,9 +40,9 @@ def run_name(*, _root_: DictConfig) -> str:
     identity = {key: value for key, value in config.items() if key not in _NOT_IN_NAME}
     reader = str(config["data"].get("_target_")).split(".")[-2:][0]
     corpus = Path(str(config["data"].get("path") or reader)).stem[:24]
-    words += [corpus, f"seed{config.get('seed')}"] + [f"fold{config['split'].get('fold')}"] * bool(
-        config["split"].get("folds")
-    )
+    words += [corpus, f"seed{config.get('seed')}"]
+    if config["split"].get("folds"):
+        words.append(f"fold{config['split'].get('fold')}")
     return _folder_name([str(_root_.model.name), *words], identity)
 
 
@@ -102,7 +102,9 @@ def main() -> None:
         if "No trials are completed" not in str(error):  # Optuna's words.
             raise
         sys.exit("Error: every trial failed, for the reasons above")
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit) as stop:  # Lightning turns the one into the other.
+        if KeyboardInterrupt not in (type(stop), type(stop.__context__)):
+            raise
         sys.exit(130)
 
 
