@@ -18,9 +18,12 @@ def offsets_of(lengths: Tensor) -> Tensor:
     return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
 
 
-def ranges(lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """For each item of runs laid end to end: its run, and its position in that run."""
-    run = torch.repeat_interleave(lengths)
+def ranges(lengths: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
+    """For each item of runs laid end to end: its run, and its position in that run.
+
+    With their `total` it does not wait for the device.
+    """
+    run = torch.repeat_interleave(lengths, output_size=total)
     return run, torch.arange(len(run), device=run.device) - offsets_of(lengths)[run]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from spkid_torch.devices import no_autocast
 from spkid_torch.errors import AudioError, require
 from spkid_torch.features.base import FrontEnd
 from spkid_torch.features.settings import FeatureSettings
-from spkid_torch.frames import Frames, offsets_of, ranges
+from spkid_torch.frames import Frames, offsets_of, ranges, sent
 from spkid_torch.settings import build, named_parameters
 
 _FULL_SCALE = 32768  # HTK floors a filter's output at 1, for samples at 16-bit scale.
@@ -53,20 +53,21 @@ class MFCC(FrontEnd, name="mfcc"):
         """Each waveform is `(samples,)`: floats at full scale 1, at the settings' sample rate."""
         length, hop = self.settings.frame_samples, self.settings.hop_samples
         waveforms = list(map(torch.as_tensor, waveforms))
-        for number, waveform in enumerate(waveforms):
-            if waveform.ndim != 1 or len(waveform) < length:
+        shapes = [each.shape for each in waveforms]
+        for number, shape in enumerate(shapes):
+            if len(shape) != 1 or shape[0] < length:
                 raise AudioError(
-                    f"waveform {number}: has shape {tuple(waveform.shape)}; give a list of mono"
+                    f"waveform {number}: has shape {tuple(shape)}; give a list of mono"
                     f" waveforms of {length} samples or more"
                 )
-        samples = torch.tensor([len(each) for each in waveforms], dtype=torch.long)
+        samples = torch.tensor([shape[0] for shape in shapes], dtype=torch.long)
         offsets = offsets_of((samples - length) // hop + 1)
         values = self.window.new_empty(int(offsets[-1]), self.settings.dim)
         # A group of clips at a time, whose working memory is used again rather than mapped anew.
         groups = samples.cumsum(0) // (_TILES_A_GROUP * _TILE_SAMPLES[values.device.type])
         for first, last in pairwise(offsets_of(groups.unique(return_counts=True)[1]).tolist()):
             out = values[offsets[first] : offsets[last]]
-            self._features(waveforms[first:last], samples[first:last].to(out.device), out)
+            self._features(waveforms[first:last], samples[first:last], out)
         return Frames.between(values, offsets.numpy())
 
     def exportable(self, waveform: Tensor) -> Tensor:
@@ -76,39 +77,40 @@ class MFCC(FrontEnd, name="mfcc"):
         x = (x - settings.preemphasis * torch.cat([x[:, :1], x[:, :-1]], 1)) * self.window
         basis = np.fft.rfft(x.numpy(), settings.fft_samples).astype("complex64").view("float32")
         kernels = torch.from_numpy(basis.T.copy()).unsqueeze(1)
-        squares = torch.conv1d(waveform[None, None], kernels, None, settings.hop_samples)[
-            0
-        ].square()
+        squares = torch.conv1d(waveform[None, None], kernels, None, settings.hop_samples)[0] ** 2
         bins = squares if settings.power else (squares[::2] + squares[1::2]).sqrt()
         parts = [self._logs(self.filters @ bins)]
         for _ in range(settings.derivatives):
             t = torch.cat([parts[-1][:1]] * _REACH + [parts[-1]] + [parts[-1][-1:]] * _REACH)
             parts.append((t[3:-1] - t[1:-3] + 2 * (t[4:] - t[:-4])) / 10)
-        shares = [1.0] * settings.energy + [settings.mean_removal] * (
-            settings.cepstra - settings.energy
-        )
+        shares = [settings.mean_removal] * settings.cepstra
+        shares[0] = 1.0 if settings.energy else shares[0]
         return torch.cat([parts[0] - torch.tensor(shares) * parts[0].mean(0), *parts[1:]], 1)
 
     def _features(self, waveforms: Sequence[Tensor], samples: Tensor, out: Tensor) -> None:
         settings, device = self.settings, out.device
         length, hop = settings.frame_samples, settings.hop_samples
         counts, firsts = (samples - length) // hop + 1, offsets_of((samples + hop - 1) // hop)
+        rows = len(out) + 2 * _REACH * len(counts)
+        counts, firsts = sent(counts, device), sent(firsts, device)
 
         # With every clip starting on a hop, all frames are one strided view of one signal.
         # The few frames that straddle two clips are computed and dropped.
-        gap = waveforms[0].new_zeros(hop)
-        signal = torch.cat([part for each in waveforms for part in (each, gap[: -len(each) % hop])])
+        zeros, gaps = waveforms[0].new_zeros(hop), (-samples % hop).tolist()
+        fillers = {gap: zeros[:gap] for gap in set(gaps)}
+        signal = torch.cat([*chain(*zip(waveforms, map(fillers.__getitem__, gaps), strict=True))])
         cepstra = self._cepstra(signal.detach().to(device, torch.float32))
 
         # Each clip's first and last frame are repeated, so derivatives need not mind its ends.
-        clip, place = ranges(counts + 2 * _REACH)
+        clip, place = ranges(counts + 2 * _REACH, rows)
         inside = (place - _REACH).clamp_min(0).minimum(counts[clip] - 1)
         beyond = inside + _REACH - place
         parts = [cepstra.index_select(0, firsts[clip] + inside)]
         nearest = torch.arange(len(clip), device=device) + beyond
         for order in range(settings.derivatives):
             parts.append(slopes(parts[-1].index_select(0, nearest) if order else parts[-1]))
-        real = (beyond == 0).nonzero().squeeze(1)
+        real = torch.repeat_interleave(counts, output_size=len(out)) * (2 * _REACH) + _REACH
+        real += torch.arange(len(out), device=device)
         if settings.mean_removal or settings.energy:
             running = parts[0].index_select(0, real).T.cumsum(1, dtype=torch.float64)
             sums = running[:, counts.cumsum(0) - 1].T
@@ -127,8 +129,8 @@ class MFCC(FrontEnd, name="mfcc"):
         padded = signal.new_zeros(tile, settings.fft_samples)
         energies = signal.new_empty(settings.filters, count)
         bands = [
-            (self.filters[some, heard], heard, energies[some].split(tile, 1))
-            for some, heard in self._bands
+            (self.filters[some, used], used, energies[some].split(tile, 1))
+            for some, used in self._bands
         ]
         # Pre-emphasis stays inside the frame, so its first sample is set against itself.
         firsts = signal[: count * hop : hop] * (self.window[0] * (1 - settings.preemphasis))
@@ -145,11 +147,9 @@ class MFCC(FrontEnd, name="mfcc"):
                 frames[:, :length].addr_(offsets, self.window, alpha=settings.preemphasis - 1)
             squares = torch.view_as_real(torch.fft.rfft(frames)).square_()
             # This is several times as fast as `abs`, which guards against overflow.
-            bins = (
-                squares.flatten(1) if settings.power else torch.add(*squares.unbind(2)).sqrt_()
-            ).T
-            for filters, heard, outs in bands:
-                torch.mm(filters, bins[heard], out=outs[number])
+            bins = squares.flatten(1) if settings.power else torch.add(*squares.unbind(2)).sqrt_()
+            for filters, used, outs in bands:
+                torch.mm(filters, bins.T[used], out=outs[number])
         return self._logs(energies)
 
     def _logs(self, energies: Tensor) -> Tensor:
@@ -196,9 +196,9 @@ def bands_of(filters: Tensor) -> list[tuple[slice, slice]]:
     """Groups of filters, each with the bins that it hears. All the rest is zeros."""
     bands = []
     for group in torch.arange(len(filters)).split(_FILTERS_A_BAND):
-        heard = filters[group].any(0).nonzero()
+        used = filters[group].any(0).nonzero()
         bands.append(
-            (slice(int(group[0]), int(group[-1]) + 1), slice(int(heard[0]), int(heard[-1]) + 1))
+            (slice(int(group[0]), int(group[-1]) + 1), slice(int(used[0]), int(used[-1]) + 1))
         )
     return bands
 
