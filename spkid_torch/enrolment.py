@@ -45,11 +45,10 @@ def enrol(
     clips, names, bands = sorted(clips, key=lambda clip: places[clip[0]]), list(places), []
     for band in stored.bands:
         telephone = band is stored.telephone
-        taken = (
-            intake.again(for_telephone(extractor, band))
-            if telephone
-            else intake.first(clips, extractor)
-        )
+        if telephone:
+            taken = intake.again(for_telephone(extractor, band))
+        else:
+            taken = intake.first(clips, extractor)
         model, likeness = band.model.enroll(_batches(taken), names, recipe)
         bands.append(band._replace(model=model))
         if not telephone or len(intake.wideband) < len(intake.taken):

@@ -57,12 +57,8 @@ def enrolled_among(band: Band, scores: Tensor) -> list[int]:
 
 
 def _threshold(band: Band, false_accept: float, among: int) -> float | None:
-    roster = band.model.roster()
-    return (
-        band.calibrator.built_in().typical(roster, false_accept, among)
-        if roster.frames.any()
-        else None
-    )
+    roster, built_in = band.model.roster(), band.calibrator.built_in()
+    return built_in.typical(roster, false_accept, among) if roster.frames.any() else None
 
 
 def _alike(band: Band) -> float | None:

@@ -112,9 +112,8 @@ class Extractor:
         """The usable sources, and what is wrong with each of the others."""
         batches = self.batches(cast(Sequence[Source], sources))
         errors = [str(o) if isinstance(o, AudioError) else "" for batch in batches for o in batch]
-        return [s for s, error in zip(sources, errors, strict=True) if not error], [
-            *filter(None, errors)
-        ]
+        usable = [source for source, error in zip(sources, errors, strict=True) if not error]
+        return usable, [*filter(None, errors)]
 
     def whole(self, source: Source) -> Speech:
         """One recording, with its pauses."""

@@ -51,12 +51,8 @@ class Silero(torch.nn.Module):
     def encoded(self, chunks: Tensor) -> Tensor:
         """`(chunks, CONTEXT + CHUNK)` to `(chunks, 128)`."""
         frames = pad(chunks, (0, CONTEXT), "reflect").unfold(1, 256, 128) * self.window
-        x = (
-            torch.add(*torch.view_as_real(torch.fft.rfft(frames)).square_().unbind(3))
-            .sqrt_()
-            .flatten(1)
-        )
-        x = x[None, :, None].permute(0, 3, 1, 2)
+        squares = torch.view_as_real(torch.fft.rfft(frames)).square_()
+        x = torch.add(*squares.unbind(3)).sqrt_().flatten(1)[None, :, None].permute(0, 3, 1, 2)
         for weight, bias in self.layers:  # On AMD, oneDNN's convolution is thrice BLAS's product.
             x = conv2d(x, weight[..., None, None], bias).relu_()
         return x[0, :, :, 0].T
@@ -91,9 +87,8 @@ def by_chunk(clips: Sequence[np.ndarray]) -> list[np.ndarray]:
     encoded = torch.cat(list(map(network.encoded, chunks.split(_CHUNKS_AT_ONCE))))
     own = [encoded[start - 1 : start - 1 + n] for start, n in zip(starts, counts, strict=False)]
     found: dict[int, np.ndarray] = {}
-    for size in {
-        n.bit_length() for n in counts
-    }:  # Like lengths together, so that little is padded.
+    # Like lengths together, so that little is padded.
+    for size in {n.bit_length() for n in counts}:
         group = [at for at, n in enumerate(counts) if n.bit_length() == size]
         state, parts = None, []
         for part in pad_sequence([own[at] for at in group]).split(2 * _CHUNKS_AT_ONCE):

@@ -56,11 +56,9 @@ def backend_for(
 def loaded_or_new(model: str | None, device: str | None, channel: int | None) -> "Identifier":
     from spkid_torch.identifier import Identifier
 
-    return (
-        Identifier.load(model, device, channel)
-        if model
-        else Identifier.create(None, device, channel)
-    )
+    if model:
+        return Identifier.load(model, device, channel)
+    return Identifier.create(None, device, channel)
 
 
 def counted(count: int, noun: str) -> str:

@@ -55,9 +55,8 @@ def of_windows(vectors: np.ndarray, spans: np.ndarray) -> tuple[Clusters, np.nda
     if len(vectors) < 2:
         return windows, np.zeros(len(vectors), int)
     distances = np.maximum(1 - cosines[np.triu_indices(len(vectors), 1)], 0)
-    return windows, fcluster(
-        linkage(distances, "average"), max(len(vectors) // 6, 8), "maxclust"
-    ) - 1
+    tree = linkage(distances, "average")
+    return windows, fcluster(tree, max(len(vectors) // 6, 8), "maxclust") - 1
 
 
 def merged(clusters: Clusters, least: float, count: int | None = None) -> np.ndarray:

@@ -162,10 +162,6 @@ def _named(
     scored = scoring.score(stored, extractor, clips)
     scores, best = stored.model.normalised(scored.scores).max(1)
     thresholds = scoring.thresholds(stored, scored, false_accept, claimed=False)
-    known = (
-        torch.ones_like(best)
-        if thresholds is None
-        else scores > thresholds.gather(1, best[:, None])[:, 0]
-    )
+    known = scores > (-torch.inf if thresholds is None else thresholds[range(len(best)), best])
     names = [stored.names[at] if named else None for at, named in zip(best, known, strict=True)]
     return dict(zip(blocks, zip(names, scores.tolist(), strict=True), strict=True))

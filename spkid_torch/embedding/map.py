@@ -53,9 +53,8 @@ class MAP(Stage, name="map"):
         if not scorer.names:  # The UBMs have grown since it was made.
             scorer = model.scorer = scorer.blank(encoder.means.new_zeros(length))
 
-        shuffled = torch.randperm(
-            speech.speakers, generator=training.generator(index, "cpu")
-        ).numpy()
+        generator = training.generator(index, "cpu")
+        shuffled = torch.randperm(speech.speakers, generator=generator).numpy()
         joining, kept = np.sort(shuffled[: self.cohort]), slice(self.cohort)
         names = [training.names[at] if training.names else "" for at in joining]
         numbers = {name: number for number, name in enumerate(training.names)}

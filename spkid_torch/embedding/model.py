@@ -154,9 +154,8 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
             *(x.new_empty(self.speakers, *x.shape[1:]) for x in self.vectors(self.statistics[:1]))
         )
         for rows in (slice(at, at + size) for at in range(0, self.speakers, size)):
-            for whole, part in zip(
-                voices, self.vectors(self.statistics[rows], numbers[rows]), strict=True
-            ):
+            block = self.vectors(self.statistics[rows], numbers[rows])
+            for whole, part in zip(voices, block, strict=True):
                 whole[rows] = part
         return voices
 
@@ -229,9 +228,8 @@ class EmbeddingModel(SpeakerModel, name="embeddings"):
     def take_in(self, speech: Labelled) -> None:
         """Enrol the training speakers in place of any others."""
         blocks = map(self.encoder.statistics, speech.frames.blocks(BLOCK))
-        for at, (statistics, labels) in enumerate(
-            zip(blocks, speech.labels.split(BLOCK), strict=True)
-        ):
+        labelled = zip(blocks, speech.labels.split(BLOCK), strict=True)
+        for at, (statistics, labels) in enumerate(labelled):
             if not at:
                 self.statistics = statistics.new_zeros(speech.speakers, *statistics.shape[1:])
             self.statistics.index_add_(0, labels, statistics)

@@ -110,9 +110,8 @@ def main() -> None:
 
 def _one_line(error: Exception) -> str:
     """Hydra's message without its search path, links and internals."""
-    text = re.split(
-        r"\n\s*(?:Config search path|See https|full_key)", str(error) or str(error.__cause__)
-    )[0]
+    whole = str(error) or str(error.__cause__)
+    text = re.split(r"\n\s*(?:Config search path|See https|full_key)", whole)[0]
     if unknown := re.match(r"Could not override '(\w+\.[\w.]+)'", text):
         return f"{unknown[1]}: no such setting here; check its spelling, and that each model has it"
     return " ".join(re.sub(r"(?<![.:\n])\n(?!\t)", ". ", text.strip()).split())

@@ -24,10 +24,8 @@ def place_of(module: "SpeakerModule", planned: "Planned") -> Path | None:
     speech = data.corpus.key, None if planned.final else [data.held_out, data.seed]
     rounding = module.backend(), module.device.type, module.trainer.world_size
     code = own_code(), plugin_code(type(stage))
-    return (
-        data.corpus.cache
-        / f"{key_of(speech, stage.type_name, asdict(stage), rounding, code)}.start"
-    )
+    key = key_of(speech, stage.type_name, asdict(stage), rounding, code)
+    return data.corpus.cache / f"{key}.start"
 
 
 def borrowed(module: "SpeakerModule", planned: "Planned") -> Report | None:
