@@ -1,4 +1,8 @@
 import os
+import socket
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,6 +16,7 @@ from spkid_torch.kernels import dispatch
 
 os.environ["SPKID_OFFLINE"] = "1"
 WEIGHTS = Path(os.environ.pop("SPKID_WEIGHTS", ROOT / ".venv/weights"))
+WARM = ROOT / "tests/warm"
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores, as do their commands.
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -40,6 +45,36 @@ def cache(tmp_path_factory):
         (folder / "backends").symlink_to(cache_folder() / "backends")
     os.environ["SPKID_CACHE"] = str(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def warm_server():
+    """The variables that lead a process to `warm/server.py`."""
+    if sys.platform != "linux" or torch.cuda.is_available():  # CUDA does not survive a fork.
+        yield {}
+        return
+    one_thread = {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}  # Nor do pools of threads.
+    with tempfile.TemporaryDirectory() as folder:  # Pytest's are too long for a socket's name.
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            listener.bind(address := f"{folder}/socket")
+            listener.listen()
+            server = subprocess.Popen(
+                [sys.executable, WARM / "server.py", str(listener.fileno())],
+                pass_fds=[listener.fileno()],
+                env=os.environ | one_thread,
+                stdin=subprocess.PIPE,  # Forks keep these streams, which must not expect to seek.
+                stdout=subprocess.PIPE,
+            )
+        with server:
+            yield {"WARM_SERVER": address, **one_thread}
+
+
+@pytest.fixture
+def warm(warm_server, monkeypatch):
+    """The test's Python processes start with the libraries loaded. Not for tests of imports."""
+    monkeypatch.setenv("PYTHONPATH", str(WARM), prepend=os.pathsep)
+    for name, value in warm_server.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(scope="session")

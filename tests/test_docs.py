@@ -40,7 +40,7 @@ def home(tmp_path, voices, monkeypatch):
     return tmp_path
 
 
-def test_the_readmes_examples(home):
+def test_the_readmes_examples(home, warm):
     install, *examples = blocks("README.md", "sh")
     assert "make demo" in install
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -127,7 +127,7 @@ def test_a_calibration_follows_the_number_enrolled(team, voices):
         team.calibrate([*strangers, voices["synthetic-000"][0]])
 
 
-def test_two_enrolments_at_once_lose_neither(tmp_path, people):
+def test_two_enrolments_at_once_lose_neither(tmp_path, people, warm):
     path = tmp_path / "team.safetensors"
     lines = [command_line("spkid", "enroll", path, "--name", n, *people[n]) for n in ("Ada", "Béa")]
     with Identifier.editing(path, background.load) as identifier:

@@ -48,7 +48,7 @@ def test_each_experiments_first_job_runs(tmp_path, timit, name):
         (["experiment=dialects", "data.dialects=DR1,DR2"], 4, {"speakers": 6, "train_clips": 18}),
     ],
 )
-def test_the_sweeps_that_need_timit(tmp_path, timit, arguments, runs, counts):
+def test_the_sweeps_that_need_timit(tmp_path, warm, timit, arguments, runs, counts):
     done = command("spkid-train", *arguments, f"data.path={timit}", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     found, unfinished = read_runs(tmp_path)

@@ -208,7 +208,7 @@ def test_stopping_early_chooses_where_the_recipe_ends(four, voices, caplog):
     assert stopped.identify(voices["synthetic-009"][0])[0].speaker == "Ada"
 
 
-def test_two_ranks_of_a_plain_strategy_match_one(four):
+def test_two_ranks_of_a_plain_strategy_match_one(four, warm):
     trainer = own(devices=2, strategy="ddp_spawn")
     ranks = fit(four, "gmm", size=2, backend="torch", trainer=trainer)
     assert_close(ranks.model.means, fit(four, "gmm", size=2, device="cpu").model.means, 0.01)

@@ -2,17 +2,19 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
-from support import command, needs_triton, python, spkid
+from support import ROOT, command, needs_triton, python, spkid
 
 from spkid_torch.corpora import synthetic
 from spkid_torch.kernels import trial, verdict
 
 pytestmark = needs_triton
 
-# Every process that is started loads this, the trial's too. It makes the CPU a small card, and
+# Every process that is started runs this, the trial's too. It makes the CPU a small card, and
 # gives it the fault that FAULT names.
 CARD = """
 import os, sys, time
@@ -62,10 +64,9 @@ print(kernels.resolved("fastest", cpu))
 
 
 @pytest.fixture
-def card(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(CARD)
-    places = {"PYTHONPATH": str(tmp_path), "SPKID_CACHE": str(tmp_path / "cache")}
-    return lambda fault: {**places, "TRITON_INTERPRET": "1", "FAULT": fault}
+def card(tmp_path, warm):
+    fixed = {"WARM_PRELUDE": CARD, "SPKID_CACHE": str(tmp_path / "cache")}
+    return lambda fault: {**fixed, "TRITON_INTERPRET": "1", "FAULT": fault}
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,7 @@ def test_a_run_names_its_back_end_and_doctor_checks_again(card, tmp_path):
     assert "disagrees" in why
 
 
-def test_an_error_of_the_real_compiler_becomes_its_cause():
+def test_an_error_of_the_real_compiler_becomes_its_cause(warm):
     code = """
 import triton_compile
 from spkid_torch.errors import in_brief
@@ -166,7 +167,7 @@ def test_a_trial_that_hangs_is_stopped(monkeypatch, tmp_path):
     assert "took over 0.5 s" in verdict.verdict("triton", torch.device("cpu"), anew=True).objection
 
 
-def test_the_trials_cases_pass_in_the_interpreter_and_have_no_near_ties():
+def test_the_trials_cases_pass_in_the_interpreter_and_have_no_near_ties(warm):
     """A tie that a card rounds the other way would move a whole frame, and fail a sound kernel."""
     frames, form, speakers, _ = trial.CASES[1].on(torch.device("cpu"))
     for clip, chosen in zip(frames.unpack(), speakers, strict=True):
@@ -192,24 +193,21 @@ def test_doctor_reports_each_back_end_and_nothing_private(cache):
     assert os.sep not in result.stdout
 
 
-def proof(tmp_path, *arguments):
+def proof(tmp_path, parts, **environment):
+    """Its exit status and its table."""
     clips = synthetic.read(tmp_path, speakers=2, clips=2, seconds=0.5)
     (tmp_path / "list.csv").write_text(
         "path,speaker\n" + "".join(f"{clip.path},{clip.speaker}\n" for clip in clips)
     )
-    given = [f"{tmp_path}/list.csv", "--tiny", "--device=cpu", f"--out={tmp_path}/out", *arguments]
-    code = f"""
-import subprocess
-print(subprocess.call([sys.executable, "-m", "experiments.gpu", *{given}]))
-"""
-    return lambda **environment: (
-        int(python(code, **environment).stdout.split()[-1]),
-        (tmp_path / "out").read_text(),
-    )
+    given = [f"{tmp_path}/list.csv", "--tiny", "--device=cpu", f"--out={tmp_path}/out"]
+    line = sys.executable, "-m", "experiments.gpu", *given, "--only", *parts.split()
+    status = subprocess.call(line, cwd=ROOT, env=os.environ | environment)
+    return status, (tmp_path / "out").read_text()
 
 
-def test_the_proof_runs_every_part_and_writes_its_table(tmp_path):
-    status, table = proof(tmp_path)(TRITON_INTERPRET="1")
+def test_the_proof_runs_its_parts_and_writes_its_table(tmp_path, warm):
+    parts = "check scoring training mfcc recipes tests"
+    status, table = proof(tmp_path, parts, TRITON_INTERPRET="1")
     assert status == 0, table
     rows = [row.split(" | ") for row in table.splitlines() if " | triton | " in row]
     works = {row[0].split()[1].strip(",") for row in rows}
@@ -220,8 +218,8 @@ def test_the_proof_runs_every_part_and_writes_its_table(tmp_path):
 
 @pytest.mark.parametrize(("fault", "words"), [("wrong", "differs by 1e-02"), ("crash", "139")])
 def test_the_proof_fails_on_a_bad_card_and_keeps_its_other_rows(tmp_path, card, fault, words):
-    (tmp_path / "sitecustomize.py").write_text(CARD.replace("1.001", "1.01"))
-    status, table = proof(tmp_path, "--only", "scoring")(**card(fault))
+    worse = {"WARM_PRELUDE": CARD.replace("1.001", "1.01")}
+    status, table = proof(tmp_path, "scoring", **card(fault) | worse)
     assert status == 1
     assert any("**failed:**" in row and words in row for row in table.splitlines())
     assert "plain PyTorch" in table

@@ -99,7 +99,7 @@ def test_live_audio_is_named_soon_however_it_is_chunked(team, talk):
     assert events(team, np.concatenate([noise, 0 * noise]), 1600, 16000) == []
 
 
-def test_listen_and_a_streams_mistakes(trained):
+def test_listen_and_a_streams_mistakes(trained, warm):
     model, pcm = trained("gmm"), (synthetic.waveform(2, 30, 4) * 32000).astype("<i2").tobytes()
     done = subprocess.run(
         command_line("spkid", "listen", model, "--json"), input=pcm, capture_output=True

@@ -27,7 +27,11 @@ def run(plugin, *arguments):
     return done
 
 
-def test_a_stage_trains_and_an_edit_trains_it_again(plugin, voices):
+def importing(folder):
+    return os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{os.environ['PYTHONPATH']}"}
+
+
+def test_a_stage_trains_and_an_edit_trains_it_again(plugin, voices, warm):
     def spread():
         sys.modules.pop("spkid_example", None)
         done = run(plugin, *SMALL, "model=tied", "model.size=2", "model.tie.share=1")
@@ -44,7 +48,7 @@ def test_a_stage_trains_and_an_edit_trains_it_again(plugin, voices):
     python(f"import spkid_torch; spkid_torch.Identifier.load({str(model)!r})")  # Without the stage.
 
 
-def test_a_front_end_and_encoder_load_only_once_installed(plugin, voices, tmp_path):
+def test_a_front_end_and_encoder_load_only_once_installed(plugin, voices, tmp_path, warm):
     (plugin / "flat").mkdir()
     for name in "synthetic-000", "synthetic-001":
         for path in voices[name][:5]:
@@ -55,14 +59,13 @@ def test_a_front_end_and_encoder_load_only_once_installed(plugin, voices, tmp_pa
 
     with (plugin / "spkid_example.py").open("a") as source:
         source.write("print('imported')\n")
-    importable = os.environ | {"PYTHONPATH": str(plugin)}
-    refused = command("spkid", "identify", model, clip, env=importable)
+    refused = command("spkid", "identify", model, clip, env=importing(plugin))
     assert (refused.returncode, refused.stdout) == (2, "")
     assert "needs spkid_example.LogMel" in refused.stderr
 
     pip = sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index"
     subprocess.run([*pip, "--target", tmp_path / "site", plugin], check=True, capture_output=True)
-    installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    installed = importing(tmp_path / "site")
     assert ": synthetic-001" in command("spkid", "identify", model, clip, env=installed).stdout
 
 

@@ -12,6 +12,8 @@ from support import SMALL, assert_close, command, command_line, spkid, spkid_tra
 
 from spkid_torch import storage
 
+pytestmark = pytest.mark.usefixtures("warm")
+
 
 def finished(folder):
     return {p.parent: json.loads(p.read_text()) for p in sorted(folder.rglob("metrics.json"))}
@@ -105,7 +107,7 @@ def test_a_mistake_is_one_line(tmp_path, arguments, words):
 
 
 def test_joblib_shares_the_cores_out(tmp_path):
-    environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
+    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
     launcher = "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
     sweep(tmp_path, *launcher, "model=gmm_mmd", "model.eta=0.001,0.1", env=environment)
     runs = finished(tmp_path)
@@ -149,9 +151,8 @@ def report():
 
 
 def test_two_ranks_match_one_process_under_multirun(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(AT_EXIT)
     ranks = "trainer.accelerator=cpu", "trainer.devices=2", "model=gmm_mmd,supervector"
-    sweep(tmp_path, *ranks, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    sweep(tmp_path, *ranks, env=os.environ | {"WARM_PRELUDE": AT_EXIT})
     runs = finished(tmp_path)
     assert [run["ranks"] for run in runs.values()] == [2, 2]
     for folder, run in runs.items():
