@@ -1,37 +1,47 @@
 """Installs from a wheel and from git, run from outside the checkout."""
 
+import os
 import shutil
 import site
 import subprocess
 import sys
 import venv
+import zipfile
 
-import pytest
 from support import ROOT, SMALL
 
 
 def run(*arguments, **options):
-    done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, **options)
+    alone = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    line = list(map(str, arguments))
+    done = subprocess.run(line, capture_output=True, text=True, env=alone, **options)
     assert done.returncode == 0, done.stderr
-    return done.stdout
+    return done
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_install_trains_identifies_and_enrols(tmp_path, voices, way):
+def wheel_of(source, folder):
+    pip = sys.executable, "-m", "pip"
+    run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", folder, source)
+    return next(folder.glob("*.whl"))
+
+
+def contents(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return {file.filename: file.CRC for file in archive.infolist()}
+
+
+def test_an_install_from_a_wheel_or_git_trains_and_identifies(tmp_path, voices):
     source, bin = tmp_path / "source", tmp_path / "venv/bin"
     for name in "spkid_torch", "conf", "hydra_plugins":
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
         shutil.copy(ROOT / name, source)
-    pip = sys.executable, "-m", "pip"
-    if way == "wheel":
-        run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, source)
-        package = next(tmp_path.glob("*.whl"))
-    else:
-        author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
-        for command in ["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "All"]:
-            run("git", *command, cwd=source)
-        package = f"git+{source.as_uri()}"
+    author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+    for command in ["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "All"]:
+        run("git", *command, cwd=source)
+    package = wheel_of(source, tmp_path / "from-folder")
+    # Pip installs from git by way of this wheel.
+    assert contents(wheel_of(f"git+{source.as_uri()}", tmp_path / "from-git")) == contents(package)
     # The new environment borrows this one's dependencies, but not its editable install.
     venv.create(bin.parent, symlinks=True)
     (own,) = bin.parent.glob("lib/*/site-packages")
@@ -48,15 +58,16 @@ def test_an_install_trains_identifies_and_enrols(tmp_path, voices, way):
     )
     shutil.rmtree(source)
 
-    assert "accuracy" in run(
-        bin / "spkid-train", *SMALL, "model=gmm", "backend=torch", "hydra.run.dir=run", cwd=tmp_path
-    )
+    settings = *SMALL, "model=gmm", "backend=torch", "hydra.run.dir=run"
+    done = run(bin / "spkid-train", *settings, cwd=tmp_path)
+    assert "accuracy" in done.stdout
+    assert "Warning" not in done.stderr  # A `warm` process hides those of importing a library.
     clip = voices["synthetic-001"][7]
-    assert ": synthetic-001" in run(
-        bin / "spkid", "identify", "run/model.safetensors", clip, cwd=tmp_path
-    )
+    done = run(bin / "spkid", "identify", "run/model.safetensors", clip, cwd=tmp_path)
+    assert ": synthetic-001" in done.stdout
+    assert "Warning" not in done.stderr
     code = "import spkid_torch.background as b; b.load(); print(*b.SHIPPED.parents[1].rglob('*'))"
-    files = run(bin / "python", "-c", code, cwd=tmp_path)
+    files = run(bin / "python", "-c", code, cwd=tmp_path).stdout
     assert all(
         f"{own}/spkid_torch/{name}" in files for name in ("background/NOTICE", "report/page.html")
     )
