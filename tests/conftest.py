@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 import subprocess
@@ -21,6 +22,12 @@ WARM = ROOT / "tests/warm"
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores, as do their commands.
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    """As in `spkid-train`: collect garbage seldom, and pass over the libraries."""
+    gc.set_threshold(100_000)
+    gc.freeze()
 
 
 @pytest.fixture(params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])

@@ -58,7 +58,7 @@ def spkid_train(cwd, *arguments):
         for logger in logging.root, logging.getLogger("spkid_torch"):
             stack.callback(logger.setLevel, logger.level)
         stack.callback(os.umask, os.umask(0o022))
-        stack.callback(gc.unfreeze)
+        stack.enter_context(mock.patch("gc.freeze"))
         stack.callback(gc.set_threshold, *gc.get_threshold())
         if hasattr(signal, "SIGUSR1"):
             stack.callback(signal.signal, signal.SIGUSR1, signal.getsignal(signal.SIGUSR1))
