@@ -182,7 +182,7 @@ for problem in (case.on(torch.device("cpu")) for case in trial.CASES):
     python(code, TRITON_INTERPRET="1")
 
 
-def test_doctor_reports_each_back_end_and_nothing_private(cache):
+def test_doctor_reports_each_back_end_and_nothing_private(cache, warm):
     result = spkid("doctor", "--device", "cpu", "--json")
     report = json.loads(result.stdout)
     (cpu,) = report["devices"]

@@ -11,6 +11,7 @@ import atexit
 import fcntl
 import gc
 import json
+import logging
 import os
 import runpy
 import select
@@ -38,10 +39,12 @@ READ_AT_IMPORT = "OMP_", "NUMBA_", "PYTHONIOENCODING"
 def load():
     gc.disable()
     sys.modules["triton"] = None  # Torch would import it before a test sets TRITON_INTERPRET.
+    logging.disable()  # And it would say that Triton is missing.
     for name in LIBRARIES:
         import_module(name)
-    import_module("numba").njit(lambda: 0)()  # Its first call loads most of it.
+    logging.disable(logging.NOTSET)
     del sys.modules["triton"]
+    import_module("numba").njit(lambda: 0)()  # Its first call loads most of it.
     gc.freeze()
     gc.enable()
 
@@ -121,7 +124,8 @@ def main():
 
     @atexit.register  # Registered first, so run last. Unloading the libraries takes longer.
     def leave():
-        sys.stdout.flush()
+        if not sys.stdout.closed:
+            sys.stdout.flush()
         os._exit(status)
 
     load()
@@ -131,8 +135,7 @@ def main():
     except SystemExit as stop:
         if isinstance(stop.code, int | None):
             status = stop.code or 0
-        else:
-            print(stop.code, file=sys.stderr)
+        raise
 
 
 if __name__ == "__main__":

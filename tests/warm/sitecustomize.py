@@ -12,7 +12,7 @@ def hand_over(address):
     """Have the server do this process's work, and end as that ends. Returns if it declines."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
         server.connect(address)
-        # Of Python's own descriptors, the one that lists the folder is closed again by now.
+        # The listing names its own descriptor, which is closed by the time it is looked at.
         files = [int(each.name) for each in Path("/proc/self/fd").iterdir() if each.exists()]
         files.remove(server.fileno())
         start = {
@@ -28,6 +28,7 @@ def hand_over(address):
         os.umask(start["umask"])
         socket.send_fds(server, [json.dumps(start).encode()], files)
         status = json.loads(server.recv(16))
+        server.recv(1)  # Until it hangs up, and no longer takes our end for a kill.
     if status is None:
         return
     if status < 0:
