@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -32,9 +33,15 @@ SMALL = ["data.speakers=4", "data.clips=6"]
 needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux")
 
 
-def configured(*overrides):
+@cache
+def composed(*overrides):
     with initialize_config_module("spkid_torch.conf", version_base="1.3"):
-        return resolved(compose("config", list(map(opened, overrides))))
+        return compose("config", list(map(opened, overrides)))
+
+
+def configured(*overrides):
+    """Resolved anew each time, since it reads the environment."""
+    return resolved(composed(*overrides))
 
 
 def train(folder, *overrides):

@@ -1,6 +1,7 @@
 """The accuracy that the defaults must keep."""
 
 from collections import defaultdict
+from functools import cache
 from itertools import pairwise
 
 import pytest
@@ -89,16 +90,22 @@ def test_an_enrolled_voice_among_the_strangers_is_noticed(people, shared):
     assert warning.startswith(f"{people[3][9]}: sounds like 3;")
 
 
-@pytest.fixture
-def two_days(shared, pretrained):
-    """Five speakers enrolled from one chapter, and each one's clips from another."""
+@cache
+def enrolled_from_one_chapter(shared):
     clips = manifest.read(shared / "corpora/libri-cross.csv")[:60]
     first, later = defaultdict(list), defaultdict(list)
     for clip in clips:
         (later if clip.split == "test" else first)[clip.speaker].append(clip)
     identifier = Identifier.create()
     identifier.enroll(first)
-    return identifier, later
+    return identifier.stored, later
+
+
+@pytest.fixture
+def two_days(shared, pretrained):
+    """Five speakers enrolled from one chapter, and each one's clips from another."""
+    stored, later = enrolled_from_one_chapter(shared)
+    return Identifier(stored), later
 
 
 def test_another_days_audio_under_a_wrong_name_is_noticed(two_days):
