@@ -42,13 +42,13 @@ if fault == "busy":
         raise torch.OutOfMemoryError("CUDA out of memory.")
     change(torch_backend, "score", full) if in_trial else None
 if fault != "missing":
-    from spkid_torch.kernels import triton_backend
+    from spkid_torch.kernels import triton_accumulate, triton_backend
 if fault == "wrong":
     change(triton_backend, "score", lambda real, *given: 1.001 * real(*given))
 if fault == "nan":
     change(triton_backend, "accumulate", lambda real, *x: [t * torch.nan for t in real(*x)])
 if fault == "uncompilable" or (fault == "late" and not in_trial):
-    triton_backend._CHUNK = triton_backend.tl.constexpr(33)  # No power of two.
+    triton_accumulate._CHUNK = triton_accumulate.tl.constexpr(33)  # No power of two.
 if fault == "crash":
     change(triton_backend, "score", lambda *_: os._exit(139))
 """
@@ -114,11 +114,13 @@ def test_a_run_names_its_back_end_and_doctor_checks_again(card, tmp_path):
 
 def test_an_error_of_the_real_compiler_becomes_its_cause(warm):
     code = """
-import triton_compile
+import contextlib, triton_compile
 from spkid_torch.errors import in_brief
-triton_compile.triton_backend._CHUNK = triton_compile.triton.language.constexpr(33)
+from spkid_torch.kernels import triton_accumulate
+triton_accumulate._CHUNK = triton_accumulate.tl.constexpr(33)
 try:
-    triton_compile.main(90)
+    with contextlib.redirect_stdout(None):  # It lists the kernels that compile.
+        triton_compile.main(90)
 except Exception as error:
     print(in_brief(error))
 """
