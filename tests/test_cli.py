@@ -176,7 +176,7 @@ def test_calibrate_evaluate_info_and_remove(home, team, tmp_path):
         ("remove gone/a.safetensors nobody", "no such file"),
         ("enroll TEAM --name Unknown CLIP", "what strangers are called"),
         ("identify TEAM CLIP --false-accept 5e-324", "from 1e-9"),
-        ("evaluate TEAM later --scores TEAM", "is an input"),
+        ("evaluate TEAM later --scores TEAM", "holds no scores"),
         ("enroll TEAM later/none", "cannot be read"),
     ],
 )

@@ -8,7 +8,7 @@ from support import assert_close, train
 
 from spkid_torch import AudioError, Identifier, SettingError, SpkidError
 from spkid_torch.corpora import synthetic
-from spkid_torch.evaluation.metrics import Tradeoff
+from spkid_torch.evaluation.metrics import DetCurve
 
 
 @pytest.fixture(params=["pndm_gvq", "gmm", "supervector"])
@@ -156,7 +156,7 @@ def test_the_figures_can_be_had_from_the_scores(identifier, voices):
     assert_close(evaluation.scores, identifier.score(clips, normalised=True))
     for key, normalised in ("eer", True), ("raw_eer", False):
         scores = identifier.score(clips, normalised=normalised).cpu()
-        assert evaluation.figures[key] == Tradeoff.of(scores[own], scores[~own]).equal_error_rate()
+        assert evaluation.figures[key] == DetCurve.of(scores[own], scores[~own]).equal_error_rate()
 
 
 def test_a_clip_that_is_given_many_times_counts_once(trained, voices):

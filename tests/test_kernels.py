@@ -109,7 +109,7 @@ print(*both.inspect_asm().values())
 
 
 @needs_triton
-def test_triton_agrees_with_torch_in_its_interpreter():
+def test_triton_agrees_with_torch_in_its_interpreter(warm):
     code = """
 import torch
 from kernel_cases import CASES
@@ -123,7 +123,7 @@ for problem in (case.on(torch.device("cpu")) for case in CASES[:6]):
 
 
 @needs_triton
-def test_tritons_campplus_agrees_with_torch_in_its_interpreter():
+def test_tritons_campplus_agrees_with_torch_in_its_interpreter(warm):
     if tuple(map(int, version("triton").split(".")[:2])) < (3, 7):
         pytest.skip("this interpreter cannot run a loop whose bounds vary")
     code = """
@@ -139,7 +139,7 @@ print(agreement.error([fused.campplus(*given)], [torch_campplus.campplus(*given)
 
 @needs_triton
 @pytest.mark.parametrize(("capability", "shared_memory"), [(80, 99 << 10), (90, 227 << 10)])
-def test_triton_compiles(capability, shared_memory, tmp_path):
+def test_triton_compiles(capability, shared_memory, tmp_path, warm):
     code = f"import runpy; runpy.run_path('tests/triton_compile.py')['main']({capability})"
     lines = [
         line.split() for line in python(code, TRITON_CACHE_DIR=str(tmp_path)).stdout.splitlines()

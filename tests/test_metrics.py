@@ -12,15 +12,14 @@ from sklearn.metrics import roc_curve, top_k_accuracy_score
 from spkid_torch.calibration import Calibrator, Empirical, Roster
 from spkid_torch.errors import SettingError
 from spkid_torch.evaluation import metrics, trials
+from spkid_torch.evaluation.scored import Scored, UniqueClips
 
 
 def evaluate(scores, labels, strangers=None, threshold=None, rate=0.05):
     model = SimpleNamespace(normalised=lambda scores: scores, normalisation="none")
 
     def clips(scores, speakers):
-        return trials.Scored(
-            trials.Heard(scores, None, None, None), speakers, speakers, speakers, []
-        )
+        return UniqueClips(Scored(scores, None, None, None), speakers, speakers, speakers, [])
 
     unknown = None if strangers is None else clips(strangers, [""] * len(strangers))
     names = list(range(scores.shape[1]))
@@ -48,7 +47,7 @@ def test_eer_and_min_dcf(decimals):
 
 @pytest.mark.parametrize(("targets", "expected"), [([2.0, 3.0], 0), ([-2.0], 1), ([0.0], 0.5)])
 def test_eer_at_the_extremes(targets, expected):
-    assert metrics.Tradeoff.of(torch.tensor(targets), torch.zeros(3)).equal_error_rate() == expected
+    assert metrics.DetCurve.of(torch.tensor(targets), torch.zeros(3)).equal_error_rate() == expected
 
 
 def test_top_k_and_cmc():

@@ -63,10 +63,10 @@ def test_enrolled_adults_are_named_and_others_on_their_phones_are_not(
     clips, identifier = manifest.read(shared / "field/adults.csv"), Identifier.create(model=model)
     identifier.enroll(shared / "field/adults.csv")
     tests = [clip for clip in clips if clip.split == "test"]
-    heard, _ = accuracy.heard_by(identifier, list(map(field.samples, tests)))
+    scored, _ = accuracy.scored_by(identifier, list(map(field.samples, tests)))
     owners = torch.tensor([identifier.speakers.index(clip.speaker) for clip in tests])
     for count in 1, 20:
-        *passing, named = accuracy.open_set(identifier, heard, owners, count)
+        *passing, named = accuracy.open_set(identifier, scored, owners, count)
         assert (max(passing) <= 0.1, 100 * named >= least) == (True, True)
 
 

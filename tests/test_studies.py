@@ -22,7 +22,7 @@ from spkid_torch.evaluation import metrics
 def test_each_condition_does_what_it_says(device):
     x = torch.randn(48000, generator=torch.Generator().manual_seed(0)).to(device)
     heard = {
-        n: Conditions(0.5, 10).heard(n, x, 16000, 0).cpu() for n in ("short", "noise", "telephone")
+        n: Conditions(0.5, 10).apply(n, x, 16000, 0).cpu() for n in ("short", "noise", "telephone")
     }
     assert len(heard["short"]) == 8000
     assert np.corrcoef(x.cpu(), heard["noise"])[0, 1] ** 2 == pytest.approx(1 / 1.1, abs=0.02)
@@ -44,7 +44,7 @@ def test_one_model_under_conditions_and_with_augmentation(tmp_path, voices):
     arrays = np.load(tmp_path / "0/scores.npz")
     assert (arrays["no_bass"].argmax(1) == arrays["labels"]).mean() == thin[0]
     found = metrics.verification(*(torch.from_numpy(arrays[k]) for k in ("clean", "labels")))
-    assert (plain["eer"], plain["min_dcf"]) == (found.equal_error_rate(), found.least_cost())
+    assert (plain["eer"], plain["min_dcf"]) == (found.equal_error_rate(), found.min_dcf())
     assert "gmm + no_bass" in spkid("report", tmp_path).stdout.partition("Conditions")[2]
 
 

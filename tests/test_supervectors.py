@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import yaml
 
 from spkid_torch import kernels
 from spkid_torch.calibration import Fitted
@@ -265,11 +264,10 @@ def test_packing_keeps_directions():
 
 @pytest.mark.parametrize("rate", [8000, 16000])
 def test_features_hold_the_energy_but_not_the_level(rate):
-    values = yaml.safe_load((CONF / "features/supervector.yaml").read_text())
-    mfcc = presets.front_end({**values, "sample_rate": rate})
+    mfcc = presets.front_end({"sample_rate": rate}, "supervector")
     noise = torch.randn(rate, generator=torch.Generator().manual_seed(0))
     swelling = noise * torch.linspace(0.05, 0.2, rate)
     loud, quiet = mfcc([swelling, swelling / 2]).unpack()
     torch.testing.assert_close(loud, quiet, atol=1e-3, rtol=0)
-    assert loud.shape[1] == values["dim"]
+    assert loud.shape[1] == 82
     assert loud[0, 0] < 0 < loud[-1, 0]

@@ -16,7 +16,7 @@ from tensorboard.plugins.hparams import metadata
 
 from spkid_torch import Identifier, SpkidError
 from spkid_torch.audio.extraction import Extractor
-from spkid_torch.corpora import recall, synthetic
+from spkid_torch.corpora import memo, synthetic
 from spkid_torch.files import read_csv
 from spkid_torch.training.module import SpeakerModule
 from spkid_torch.vq.hwd import HWD
@@ -229,31 +229,31 @@ def test_a_sweep_decodes_once_for_all_features_that_read_alike(tmp_path, monkeyp
     train(tmp_path / "alone", "model=vq", "features.dim=20", f"cache={tmp_path / 'one'}")
     read, decoded = Extractor.read, []
     monkeypatch.setattr(Extractor, "read", lambda *given: decoded.append(1) or read(*given))
-    monkeypatch.setattr(recall, "_audio", {})
+    monkeypatch.setattr(memo, "_audio", {})
     counts = []
-    with recall.keeping_audio(True):
+    with memo.keeping_audio(True):
         for setting in "dim=30", "dim=20", "sample_rate=8000":
             cache = f"cache={tmp_path / 'two'}"
             train(tmp_path / setting, "model=vq", f"features.{setting}", cache)
             counts.append(len(decoded))
-        monkeypatch.setattr(recall, "AUDIO_BYTES", 1_000_000)
+        monkeypatch.setattr(memo, "AUDIO_BYTES", 1_000_000)
         train(tmp_path / "bounded", "model=vq", "features.dim=20", f"cache={tmp_path / 'three'}")
     assert counts == [24, 24, 48]
-    assert 0 < sum(speech.samples.nbytes for speech in recall._audio.values()) <= 1_000_000
+    assert 0 < sum(speech.samples.nbytes for speech in memo._audio.values()) <= 1_000_000
     assert tensors(tmp_path / "dim=20") == tensors(tmp_path / "alone")
     assert tensors(tmp_path / "bounded") == tensors(tmp_path / "alone")
 
 
 def test_a_remembered_digest_follows_an_edit_that_keeps_the_size_and_date(tmp_path, monkeypatch):
-    monkeypatch.setattr(recall, "_SETTLED_SECONDS", 0.02)
+    monkeypatch.setattr(memo, "_SETTLED_SECONDS", 0.02)
     path, digests = tmp_path / "clip", []
     for content in b"one", b"two":
         path.write_bytes(content)
         os.utime(path, (0, 0))
         time.sleep(0.05)
-        digests += recall.contents([path])
-    monkeypatch.delattr(recall, "file_digest")
-    assert digests[0] != digests[1] == recall.contents([path])[0]
+        digests += memo.contents([path])
+    monkeypatch.delattr(memo, "file_digest")
+    assert digests[0] != digests[1] == memo.contents([path])[0]
 
 
 def test_changed_audio_is_never_stale(tmp_path, voices):

@@ -282,6 +282,7 @@ class TestLibriSpeech:
             torch.hub.download_url_to_file(archive.as_uri(), target, hash_prefix, progress=False)
 
         monkeypatch.setattr(torchaudio_librispeech, "download_url_to_file", download)
+        monkeypatch.setenv("SPKID_OFFLINE", "0")
         return archive, requests
 
     def test_subsets(self, tmp_path):
