@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from spkid_torch.frames import Frames
-from spkid_torch.kernels import numba_accumulate, numba_score
+from spkid_torch.kernels import numba_accumulate, numba_score, torch_campplus
 from spkid_torch.kernels.form import Form
-from spkid_torch.kernels.lanes import QUICK_PAIRS, WIDTH
+from spkid_torch.kernels.lanes import BFLOAT16, QUICK_PAIRS, WIDTH
 from spkid_torch.kernels.tiles import Kernel
 from spkid_torch.kernels.torch_campplus import GAP, runs, steps_of
 from spkid_torch.parts import Part
@@ -77,6 +77,8 @@ def _threads() -> int:
 
 
 def campplus(weights: Part, frames: Frames, dtype: torch.dtype) -> Tensor:
+    if not BFLOAT16:
+        return torch_campplus.campplus(weights, frames, dtype)
     from spkid_torch.kernels.numba_campplus import Weights, moments, paired
 
     steps = steps_of(np.diff(frames.bounds))
