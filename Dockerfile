@@ -1,7 +1,7 @@
 # docker build --target cpu -t spkid:cpu .
 # docker build --target cuda -t spkid:cuda .
 
-FROM python:3.11-slim-bookworm AS base
+FROM python:3.14-slim-trixie AS base
 ENV PIP_NO_CACHE_DIR=1 \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
     PATH=/home/spkid/venv/bin:$PATH

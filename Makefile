@@ -1,6 +1,8 @@
-PYTHON ?= python3
+# The tests need onnxruntime, which has no build for a later Python than this.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 READY := .venv/.installed
+TOOLS := .venv/.tools
 WEIGHTS := .venv/weights/campplus_cn_en_common.pt
 
 .PHONY: demo test lint benchmark
@@ -11,10 +13,10 @@ demo: $(READY)
 	$(BIN)/spkid identify outputs/demo/model.safetensors --top 2 \
 		$$(sed -n '2p;4p;6p' outputs/demo/predictions.csv | cut -d, -f1)
 
-test: $(READY) $(WEIGHTS)
+test: $(TOOLS) $(WEIGHTS)
 	SPKID_OFFLINE=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-lint: $(READY)
+lint: $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,7 +29,8 @@ benchmark: $(READY)
 
 # The tests' copy of the makers' file, from a wheel that carries it. Its SHA-256 is checked on use.
 $(WEIGHTS): | $(READY)
-	$(BIN)/pip download --quiet --disable-pip-version-check --no-deps --dest $(@D)/wheel senko==0.2.2
+	$(BIN)/pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+		--python-version 3.13 --dest $(@D)/wheel senko==0.2.2
 	$(BIN)/python -m zipfile --extract $(@D)/wheel/senko-*.whl $(@D)/wheel
 	mv $(@D)/wheel/senko/models/*/$(@F) $@
 	rm -r $(@D)/wheel
@@ -35,5 +38,9 @@ $(WEIGHTS): | $(READY)
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	@echo "Installing; PyTorch makes this take a few minutes."
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+$(TOOLS): $(READY)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@

@@ -32,7 +32,7 @@ CONDITIONS = "clean", "short", "room", "telephone", "no_bass"
 BOTH_SIDES = "telephone", "no_bass"
 COUNTS, ROSTERS = (1, 2, 5, 20), 40
 
-Embedder = Callable[[list[Tensor]], Tensor]
+type Embedder = Callable[[list[Tensor]], Tensor]
 
 
 def plain() -> Embedder:

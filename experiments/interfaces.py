@@ -16,7 +16,7 @@ from experiments.timing import print_table, timed
 from spkid_torch import Identifier, fit
 from spkid_torch.corpora import manifest
 
-Job = Callable[[], object]
+type Job = Callable[[], object]
 
 RATE = 16000
 

@@ -1,6 +1,7 @@
 """Diarization and live audio: `python -m experiments.meetings DATA [--senko]`.
 
-DATA holds the `corpora/` and `field/` that docs/results.md describes. It needs the `peers` extra.
+DATA holds the `corpora/` and `field/` that docs/results.md describes. It needs the `peers` extra,
+and `--senko` needs `pip install --ignore-requires-python senko`.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from spkid_torch.audio import vad
 from spkid_torch.background import MODELS
 from spkid_torch.corpora import manifest
 
-Turns = list[tuple[float, float, str]]
+type Turns = list[tuple[float, float, str]]
 
 
 class Recording(NamedTuple):

@@ -11,7 +11,7 @@ from spkid_torch.errors import require
 from spkid_torch.scoring import for_telephone
 from spkid_torch.storage import Band, Speaker, Stored
 
-Edited = tuple[Stored, list[str]]
+type Edited = tuple[Stored, list[str]]
 
 
 def remove(stored: Stored, name: str, returning: bool = False) -> Edited:

@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Callable, Hashable, Mapping
 from functools import cache
 from importlib import import_module
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
 
@@ -16,8 +16,6 @@ ENTRY_POINTS = "spkid_torch.plugins"
 
 _BUILT_IN = "calibration", "embedding", "features", "gmm", "vq"
 _TYPES: dict[str, type["Registered"]] = {}
-
-T = TypeVar("T")
 
 
 class Registered:
@@ -126,7 +124,7 @@ class Part(Registered, nn.Module):
             else:
                 setattr(self, name, value.to(own.dtype))
 
-    def derived(self, make: Callable[..., T], *arguments: Hashable) -> T:
+    def derived[T](self, make: Callable[..., T], *arguments: Hashable) -> T:
         """The result of a call, made again only when one of the tensors has changed."""
         tensors = [*self.buffers(), *self.parameters()]  # Kept, so that none takes their ids.
         state = [(id(each), each.is_inference() or each._version) for each in tensors]

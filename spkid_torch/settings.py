@@ -3,11 +3,9 @@
 from collections.abc import Callable, Collection, Mapping
 from inspect import Parameter, signature
 from types import UnionType
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from spkid_torch.errors import require
-
-T = TypeVar("T")
 
 _WORDS = {
     int: "a whole number",
@@ -40,7 +38,7 @@ def _check_magnitude(name: str, value: object) -> None:
         )
 
 
-def build(kind: Callable[..., T], values: Mapping[str, Any], group: str) -> T:
+def build[T](kind: Callable[..., T], values: Mapping[str, Any], group: str) -> T:
     """Call a class or function with `values`, which messages call `group.NAME`."""
     check(kind, values, group)
     return kind(**values)

@@ -60,7 +60,7 @@ def warm_server():
     if sys.platform != "linux" or torch.cuda.is_available():  # CUDA does not survive a fork.
         yield {}
         return
-    one_thread = {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}  # Nor do pools of threads.
+    one_thread = {"OMP_NUM_THREADS": "1"}  # Nor do pools of threads.
     with tempfile.TemporaryDirectory() as folder:  # Pytest's are too long for a socket's name.
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             listener.bind(address := f"{folder}/socket")

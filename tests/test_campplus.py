@@ -5,6 +5,7 @@ import threading
 from contextlib import contextmanager
 
 import numpy as np
+import onnxruntime
 import pytest
 import soundfile
 import soxr
@@ -41,14 +42,21 @@ def test_a_batch_equals_the_plain_network_on_each_clip(pretrained, device, backe
     assert torch.cosine_similarity(found, torch.cat(expected)).min() > 1 - error
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def sileros_own(clip):
+    """Their ONNX graph, a chunk at a time."""
+    graph = vad.find_spec("silero_vad").origin.replace("__init__.py", "data/silero_vad.onnx")
+    session, state = onnxruntime.InferenceSession(graph), np.zeros((2, 1, 128), np.float32)
+    padded = np.pad(clip, (vad.CONTEXT, -len(clip) % vad.CHUNK))[None]
+    for at in range(0, len(clip), vad.CHUNK):
+        chunk = padded[:, at : at + vad.CONTEXT + vad.CHUNK]
+        chance, state = session.run(None, {"input": chunk, "state": state, "sr": np.array(16000)})
+        yield chance.item()
+
+
 def test_vad_is_sileros_whatever_the_batch():
-    theirs = torch.jit.load(
-        vad.find_spec("silero_vad").origin.replace("__init__.py", "data/silero_vad.jit")
-    )
     clips = [synthetic.waveform(n, seconds=length) for n, length in enumerate([0.3, 2, 1.7])]
     for clip, ours in zip(clips, vad.by_chunk(clips), strict=True):
-        assert_close(ours, theirs.audio_forward(torch.from_numpy(clip)[None], 16000)[0], 1e-3)
+        assert_close(ours, np.array([*sileros_own(clip)], np.float32), 1e-3)
 
 
 @pytest.mark.parametrize(("margin", "kept"), [(0, [0, 4]), (0.01, [0, 1, 3, 4, 5])])

@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import logging
 import sys
 import warnings
 from pathlib import Path
@@ -41,7 +40,6 @@ def main() -> None:
     if unknown := set(arguments.works) - WORKS.keys():
         parser.error(f"no such work: {', '.join(unknown)}")
     warnings.simplefilter("ignore")  # The peers warn that they were stopped before converging.
-    logging.disable(logging.WARNING)
 
     corpus = Corpus(arguments.manifest)
     shapes = list(itertools.starmap(Shape, itertools.product(*GRIDS[arguments.grid])))

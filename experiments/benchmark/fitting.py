@@ -6,7 +6,6 @@ from copy import deepcopy
 import faiss
 import numpy as np
 import torch
-import torchgmm.bayes
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 
@@ -22,7 +21,7 @@ from spkid_torch.vq.model import Codebooks
 
 KMEANS_ITERATIONS, EM_ITERATIONS = 10, 5
 
-Speaker = tuple[np.ndarray, np.ndarray]
+type Speaker = tuple[np.ndarray, np.ndarray]
 """Frames, and the centres to start from."""
 
 
@@ -94,19 +93,7 @@ def _em(speech: Labelled, shape: Shape) -> Result:
             precisions_init=np.ones_like(start) / frames.var(0),
         ).fit(frames)
 
-    def by_torchgmm(frames: np.ndarray, start: np.ndarray) -> None:
-        loop = {"max_epochs": EM_ITERATIONS, "enable_progress_bar": False, "accelerator": "cpu"}
-        settings = {"convergence_tolerance": 0, "covariance_regularization": 1e-3}
-        means = torch.from_numpy(start)
-        model = torchgmm.bayes.GaussianMixture(
-            shape.size, init_means=means, trainer_params=loop, **settings
-        )
-        model.fit(torch.from_numpy(frames))
-
-    peers = {
-        "scikit-learn": lambda some: [by_sklearn(*each) for each in some],
-        "torchgmm": lambda some: [by_torchgmm(*each) for each in some],
-    }
+    peers = {"scikit-learn": lambda some: [by_sklearn(*each) for each in some]}
     ours, _ = timed(by_us)
     peer, theirs, _ = fastest(peers, speakers[:2], speakers)
     # Later iterations depend on how each library floors a collapsing component.

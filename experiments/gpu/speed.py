@@ -29,7 +29,7 @@ from spkid_torch.vq.lbg import LBG
 from spkid_torch.vq.model import Codebooks
 from spkid_torch.vq.pndm import PNDM
 
-Job = Callable[[], Any]
+type Job = Callable[[], Any]
 
 _SCORED = [
     Case(630, 16, 36, "vq"),

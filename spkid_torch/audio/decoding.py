@@ -18,9 +18,9 @@ from spkid_torch.audio.encoded import Encoded
 from spkid_torch.audio.streams import DamagedError, Stream, UnusableError
 from spkid_torch.audio.truncation import is_truncated
 
-Source = str | os.PathLike[str] | Clip | Encoded | tuple[ArrayLike, int]
+type Source = str | os.PathLike[str] | Clip | Encoded | tuple[ArrayLike, int]
 
-Gap = tuple[float, float]
+type Gap = tuple[float, float]
 """The seconds of samples before a stretch that the container has none for, and its own seconds."""
 
 MAX_HOURS = 6
@@ -211,7 +211,7 @@ class _Mixer:
         """Whether the mix is much weaker than that of unrelated channels: one is inverted."""
         if self.channel is not None:
             return False
-        return self.mixed_energy < 0.5 * self.channel_energy.mean() / len(self.channel_energy)
+        return bool(self.mixed_energy < 0.5 * self.channel_energy.mean() / len(self.channel_energy))
 
 
 def _gaps(samples: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -20,11 +20,8 @@ from spkid_torch.frames import Frames
 
 _BATCH_SAMPLES = 1 << 23
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-Outcome = Speech | AudioError
+type Outcome = Speech | AudioError
 
 
 @dataclass(frozen=True)
@@ -108,7 +105,7 @@ class Extractor:
         if problems:
             raise AudioError(*problems)
 
-    def sorted_out(self, sources: Sequence[T]) -> tuple[list[T], list[str]]:
+    def sorted_out[T](self, sources: Sequence[T]) -> tuple[list[T], list[str]]:
         """The usable sources, and what is wrong with each of the others."""
         batches = self.batches(cast(Sequence[Source], sources))
         errors = [str(o) if isinstance(o, AudioError) else "" for batch in batches for o in batch]
@@ -183,7 +180,7 @@ def narrowband(source: Source) -> AudioError:
     )
 
 
-def on_all_cores(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def on_all_cores[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map` on as many threads as torch may use, staying only a little ahead of the caller."""
     workers = torch.get_num_threads()
     with ThreadPoolExecutor(workers) as pool:

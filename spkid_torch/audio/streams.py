@@ -7,7 +7,7 @@ import numpy as np
 
 CHUNK = 1 << 20  # Samples held at a time, over all channels.
 
-Chunks = Iterator[tuple[int, np.ndarray]]
+type Chunks = Iterator[tuple[int, np.ndarray]]
 
 
 class UnusableError(Exception):

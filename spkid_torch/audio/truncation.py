@@ -13,10 +13,10 @@ _MOST_CHUNKS = 1000
 _RF64_HEADER = 1 << 16
 _LONGEST_OGG_PAGE = 65_307
 
-Reader = Callable[[int, int], bytes]
+type Reader = Callable[[int, int], bytes]
 """Gives a count of bytes from an offset, or those of them that exist."""
 
-Measure = Callable[[Reader, int], int]
+type Measure = Callable[[Reader, int], int]
 """Gives the least size that a file should have, from its bytes and its real size."""
 
 

@@ -20,7 +20,7 @@ from spkid_torch.errors import SpkidError
 RATE, CHUNK, CONTEXT = 16000, 512, 64
 """The network gives a probability for each chunk of 32 ms, and also hears the samples before it."""
 
-State = tuple[Tensor, Tensor]
+type State = tuple[Tensor, Tensor]
 
 SPEECH = 0.35
 """The probability from which a block counts as speech."""

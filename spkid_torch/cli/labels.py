@@ -9,7 +9,7 @@ import click
 
 from spkid_torch.report.runs import UNKNOWN
 
-Names = Mapping[str | None, str]
+type Names = Mapping[str | None, str]
 """What to print for each speaker, and for None, a stranger."""
 
 

@@ -25,8 +25,8 @@ from spkid_torch.frames import Frames, offsets_of
 LIMIT_BYTES = 20 << 30
 """Beyond this, the entries that were used longest ago are deleted."""
 
-Progress = Callable[[int], object]
-Row = tuple[int, str, bool]
+type Progress = Callable[[int], object]
+type Row = tuple[int, str, bool]
 """A clip's number of frames, its digest, and whether it is narrowband."""
 
 

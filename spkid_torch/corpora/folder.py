@@ -25,7 +25,7 @@ _SPLITS: dict[str, Split] = {"train": "train", "test": "test"}
 _PARTITIONS = {*_SPLITS, "dev", "val", "valid", "validation", "eval"}
 _MICROPHONE = re.compile(r"(.+)_mic\d")
 
-Places = dict[Path, tuple[str, ...]]
+type Places = dict[Path, tuple[str, ...]]
 """Each file's path below some folder."""
 
 

@@ -17,7 +17,7 @@ _SPLITS: dict[str, Split | None] = {
 }
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
-Row = dict[str, str]
+type Row = dict[str, str]
 
 
 def read(path: Location) -> list[Clip]:

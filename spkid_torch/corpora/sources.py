@@ -14,13 +14,13 @@ from spkid_torch.corpora.splits import refuse_shared_audio
 from spkid_torch.errors import CorpusError, require
 from spkid_torch.frames import Frames
 
-Sources = Source | bytes | IO[bytes] | Iterable[Any]
+type Sources = Source | bytes | IO[bytes] | Iterable[Any]
 """A path, a folder, a file's bytes, an open file, `"-"`, `(waveform, rate)`, or a list of them.
 
 With a sample rate, waveforms go bare.
 """
 
-Voices = str | os.PathLike[str] | Mapping[str, Sources]
+type Voices = str | os.PathLike[str] | Mapping[str, Sources]
 """A folder with a folder a speaker, a manifest, or each name's sources."""
 
 

@@ -80,7 +80,7 @@ def _chosen(key: str, names: Names, known: tuple[str, ...]) -> set[str]:
     return chosen
 
 
-Index = dict[tuple[str, str], Path]
+type Index = dict[tuple[str, str], Path]
 
 
 def _index(root: Path, sections: set[str], dialects: set[str]) -> tuple[Index, Index]:

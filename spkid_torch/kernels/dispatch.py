@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from importlib import import_module
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 import torch
 import torch.distributed
@@ -31,7 +31,6 @@ FASTEST = {"cpu": "numba", "cuda": "triton"}
 SMALL_WORK = 2 * 10**8
 """Multiply-adds that take tiled torch a few milliseconds, against a second for Numba to load."""
 
-T = TypeVar("T")
 _chosen = ContextVar("backend", default="auto")
 _divided = ContextVar("divided", default=False)
 _trusted: dict[torch.device, bool] = {}
@@ -75,7 +74,7 @@ class Backend(Protocol):
 
 
 @contextmanager
-def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+def _setting[T](variable: ContextVar[T], value: T) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield

@@ -45,7 +45,7 @@ class Product(NamedTuple):
         return torch.addmm(self.bias, x.maximum(self.low).minimum(self.high), self.weight)
 
 
-Network = tuple[dict[str, Tensor], list[Product]]
+type Network = tuple[dict[str, Tensor], list[Product]]
 """The other layers' tensors, and the dense layers' and transitions' in the order of their use."""
 
 

@@ -21,7 +21,7 @@ LOWEST = tl.constexpr(-3e38)
 _VARYING = ["starts", "lengths", "speakers", "size", "tiles"]
 """Arguments whose value or alignment is not worth compiling again for."""
 
-Block: TypeAlias = tl.tensor
+Block: TypeAlias = tl.tensor  # noqa: UP040  Triton reads annotations, and wants a class.
 
 
 def accumulate(
@@ -168,7 +168,8 @@ def _moments(
 
     cells = moments + (run * size + components) * (1 + ORDER * DIM)
     wanted = (components[:, None] < size) & (columns[None, :] < DIM)
-    tl.store(cells, counts, (components < size) & (tl.program_id(2) == 0))
+    if tl.program_id(2) == 0:
+        tl.store(cells, counts, components < size)
     tl.store(cells[:, None] + 1 + columns[None, :], sums, wanted)
     if ORDER == 2:
         tl.store(cells[:, None] + 1 + DIM + columns[None, :], squares, wanted)

@@ -4,8 +4,6 @@ A dense block's activations are one array, to which each layer adds its columns 
 program takes one segment of a clip, so the sums behind the contexts come with the product.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 import torch
 import triton
@@ -26,6 +24,7 @@ from spkid_torch.kernels.torch_campplus import (
     runs,
     spaced,
 )
+from spkid_torch.kernels.triton_accumulate import Block
 from spkid_torch.parts import Part
 
 _STEPS = 65536  # At once. Their activations take about 1.3 GB.
@@ -34,8 +33,6 @@ _SEGMENT, _ROWS = tl.constexpr(SEGMENT), tl.constexpr(128)
 _CONVOLVE = {"PLACES": 128, "num_warps": 4}
 _PRODUCT = {"CHUNK": 64, "num_warps": 8, "num_stages": 3}
 _MASK = {"num_warps": 4}
-
-Block: TypeAlias = tl.tensor
 
 
 def campplus(weights: Part, frames: Frames, dtype: torch.dtype) -> Tensor:

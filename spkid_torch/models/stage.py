@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -16,12 +16,10 @@ from spkid_torch.models.base import SpeakerModel
 from spkid_torch.models.labelled import Labelled
 from spkid_torch.parts import Registered
 
-Report = dict[str, Tensor]
+type Report = dict[str, Tensor]
 """A step's curves: scalars that stay on the device until they are logged."""
 
 MOST_ITERATIONS = 10_000
-
-M = TypeVar("M")
 
 
 @dataclass
@@ -43,7 +41,7 @@ class Training:
     memory: dict[str, Tensor] = field(default_factory=dict)
     """What a stage's first step leaves for its later ones."""
 
-    def current(self, kind: type[M]) -> M:
+    def current[M](self, kind: type[M]) -> M:
         if not isinstance(self.model, kind):
             raise SettingError(f"model.stages: a stage needs {kind.__name__} from the one before")
         return self.model

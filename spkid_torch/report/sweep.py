@@ -8,12 +8,10 @@ from itertools import combinations
 from math import fsum, nan
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from spkid_torch.evaluation.metrics import holm, sign_test, wilson_interval
 from spkid_torch.report.runs import Run
-
-K = TypeVar("K", bound=Hashable)
 
 SHAPE = "model.size", "features.dim"
 CHOSEN = "model.", "features.", "background"
@@ -34,7 +32,7 @@ class PairedTest(NamedTuple):
     """Holm-corrected over all the sweep's pairs."""
 
 
-def grouped(runs: Iterable[Run], key: Callable[[Run], K]) -> dict[K, list[Run]]:
+def grouped[K: Hashable](runs: Iterable[Run], key: Callable[[Run], K]) -> dict[K, list[Run]]:
     groups = defaultdict(list)
     for run in runs:
         groups[key(run)].append(run)
@@ -71,7 +69,7 @@ def matched(methods: dict[str, list[Run]], shapes: bool = True) -> dict[str, lis
 
 
 def _matched(methods: dict[str, list[Run]], shapes: bool) -> dict[str, list[Run]]:
-    def in_all(value: Callable[[Run], K]) -> set[K]:
+    def in_all[K: Hashable](value: Callable[[Run], K]) -> set[K]:
         return set.intersection(*(set(map(value, runs)) for runs in methods.values()))
 
     def conditions(run: Run, keys: Iterable[str]) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from spkid_torch.calibration import Fitted
 
-Contents = tuple[dict[str, Any], dict[str, Tensor]]
+type Contents = tuple[dict[str, Any], dict[str, Tensor]]
 
 _AXES = {  # Of format 1's tensors. One letter has one length throughout a file.
     "codebooks": {"codes": "LSD", "weights": "LSD", "origin": "D"},

@@ -1,5 +1,6 @@
 """`spkid-train`, the Hydra app."""
 
+import argparse
 import gc
 import hashlib
 import json
@@ -91,6 +92,8 @@ def main() -> None:
     gc.set_threshold(100_000)  # At the default of 700, importing spends a second collecting.
     sys.argv[1:] = map(overrides.as_meant, sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then passes errors on rather than printing them.
+    # Hydra 1.3 has a lazy object for one help text, which argparse's check refuses.
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     app = hydra.main("pkg://spkid_torch.conf", "config", version_base="1.3")(train)
     try:
         app()

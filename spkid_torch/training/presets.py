@@ -14,7 +14,7 @@ from spkid_torch.parts import located
 from spkid_torch.settings import build
 from spkid_torch.training.options import renamed
 
-Choice = str | Mapping[str, Any]
+type Choice = str | Mapping[str, Any]
 """The name of a preset, or all the settings of a config group."""
 
 FEATURES = "fan_rosca"
