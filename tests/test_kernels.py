@@ -73,6 +73,25 @@ def test_campplus_in_bfloat16_agrees_with_float32(device, backend):
     assert 0 < agreement.campplus_error(backend, device) < agreement.BFLOAT16_TOLERANCE
 
 
+def test_campplus_fused_as_for_the_other_kind_of_processor(tmp_path):
+    """In float32 where there is bfloat16, and else in bfloat16 with its instruction written out."""
+    code = """
+import numba, torch
+from spkid_torch.kernels import agreement, lanes
+from spkid_torch.kernels.lanes import high_half, low_half
+
+lanes.BFLOAT16 = halved = not lanes.BFLOAT16
+lanes.multiply_add_halves = numba.njit(
+    lambda x, y, sums: sums + low_half(x) * low_half(y) + high_half(x) * high_half(y)
+)
+dtype = torch.bfloat16 if halved else torch.float32
+error = agreement.campplus_error("numba", torch.device("cpu"), dtype)
+assert 0 < error < (agreement.BFLOAT16_TOLERANCE if halved else agreement.TOLERANCE)
+"""
+    python(code, NUMBA_CACHE_DIR=str(tmp_path))
+    assert any(tmp_path.rglob("*moments*"))
+
+
 @pytest.mark.parametrize("case", CASES[:7], ids=str)
 def test_the_nearest_components(device, case):
     frames, form, _, _ = case._replace(lengths=(3,) * 40).on(device)

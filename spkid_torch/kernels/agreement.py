@@ -8,6 +8,7 @@ from torch import Tensor
 
 from spkid_torch import kernels
 from spkid_torch.frames import Frames, offsets_of
+from spkid_torch.kernels import torch_campplus
 from spkid_torch.kernels.torch_campplus import BINS
 from spkid_torch.parts import Part
 
@@ -82,12 +83,14 @@ def random_campplus(device: torch.device) -> tuple[Part, Frames]:
     return weights.to(device), Frames.pack(clips).to(device)
 
 
-def campplus_error(backend: str, device: torch.device) -> float:
-    """In bfloat16, against torch in float32."""
+def campplus_error(
+    backend: str, device: torch.device, dtype: torch.dtype = torch.bfloat16
+) -> float:
+    """Against torch in float32."""
+    network = random_campplus(device)
     with kernels.use(backend):
-        network = random_campplus(device)
-        found, expected = (kernels.campplus(*network, t) for t in (torch.bfloat16, torch.float32))
-    return error([found], [expected])
+        found = kernels.campplus(*network, dtype)
+    return error([found], [torch_campplus.campplus(*network, torch.float32)])
 
 
 def error(results: Sequence[Tensor], expected: Sequence[Tensor]) -> float:

@@ -70,7 +70,7 @@ class Backend(Protocol):
         """As `operations.nearest`."""
 
     def campplus(self, weights: Part, frames: Frames, dtype: torch.dtype) -> Tensor:
-        """As `operations.campplus`. Only torch is asked for another `dtype` than bfloat16."""
+        """As `operations.campplus`. On a GPU, only torch gets another `dtype` than bfloat16."""
 
 
 @contextmanager

@@ -11,12 +11,13 @@ from torch import Tensor
 from spkid_torch.frames import Frames
 from spkid_torch.kernels import numba_accumulate, numba_score, torch_campplus
 from spkid_torch.kernels.form import Form
-from spkid_torch.kernels.lanes import BFLOAT16, QUICK_PAIRS, WIDTH
+from spkid_torch.kernels.lanes import QUICK_PAIRS, WIDTH
+from spkid_torch.kernels.packing import DTYPE, PACK
 from spkid_torch.kernels.tiles import Kernel
 from spkid_torch.kernels.torch_campplus import GAP, runs, steps_of
 from spkid_torch.parts import Part
 
-_CAMPPLUS_STEPS = 640  # That a worker takes at once.
+_CAMPPLUS_STEPS = 320 * PACK  # That a worker takes at once.
 _launching = threading.Lock()  # Numba's fallback thread pool takes one caller at a time.
 
 
@@ -77,15 +78,15 @@ def _threads() -> int:
 
 
 def campplus(weights: Part, frames: Frames, dtype: torch.dtype) -> Tensor:
-    if not BFLOAT16:
+    if dtype != DTYPE:
         return torch_campplus.campplus(weights, frames, dtype)
-    from spkid_torch.kernels.numba_campplus import Weights, moments, paired
+    from spkid_torch.kernels.numba_campplus import Weights, moments, packed
 
     steps = steps_of(np.diff(frames.bounds))
     most = min(_CAMPPLUS_STEPS, int(steps.sum() / _threads() * 1.1) + GAP * len(steps))
     groups, out = np.array(runs(frames, most)), frames.values.new_empty(len(frames), 2, 512)
     edges = np.linspace(0, len(groups), min(_threads(), len(groups)) + 1).round().astype(np.int64)
-    given = Weights(*_arrays(*weights.derived(paired, weights))), *_arrays(frames.values)
+    given = Weights(*_arrays(*weights.derived(packed, weights))), *_arrays(frames.values)
     longest = max(most, int(steps.max()) + GAP)
     _launch(moments, *given, frames.bounds, groups, edges, longest, out.numpy())
     return out

@@ -1,7 +1,7 @@
-"""CAM++ fused for CPUs with bfloat16 instructions. Each worker takes whole clips.
+"""CAM++ fused for the CPU. Each worker takes whole clips.
 
-Activations are `(channels / 2, time)`: time runs along the lanes, and each holds two channels.
-A convolution is then a product with shifted loads. Sums stay in float32.
+Activations are `(channels / PACK, time)`, so time runs along the lanes and a convolution is a
+product with shifted loads. Sums are in float32.
 """
 
 from typing import Any, NamedTuple
@@ -15,18 +15,22 @@ from torch.nn.functional import pad
 from spkid_torch.kernels.lanes import (
     WIDTH,
     exp,
-    halves,
-    high_half,
     if_less,
     load,
-    low_half,
     maximum,
     minimum,
     multiply_add,
-    multiply_add_halves,
     repeat,
     store,
     total,
+)
+from spkid_torch.kernels.packing import (
+    DTYPE,
+    PACK,
+    load_two,
+    multiply_add_packed,
+    spread,
+    store_two,
 )
 from spkid_torch.kernels.tiles import Array, kernel, scratch
 from spkid_torch.kernels.torch_campplus import BLOCKS, GAP, GROWTH, SEGMENT, arranged
@@ -34,10 +38,11 @@ from spkid_torch.parts import Part
 
 _PAD = 16  # Zero columns before the first.
 _ROWS_AT_ONCE = 96  # Of a tile, which then stays in the first cache.
+_BIN = 32 // PACK  # An image's rows for one bin.
 
 
 class Weights(NamedTuple):
-    """Matrices are `(outputs, inputs / 2)`, with two bfloat16 in each number."""
+    """Matrices are `(outputs, inputs / PACK)`."""
 
     stem: Array
     stem_bias: Array
@@ -52,33 +57,34 @@ class Weights(NamedTuple):
     biases: Array
     local: Array
     gate1: Array
+    """The gates' outputs are padded with zeros to whole rows of lanes."""
     gate1_bias: Array
     gate2: Array
-    """Padded with zeros to 64 outputs, as its bias is."""
     gate2_bias: Array
 
 
-def paired(weights: Part) -> list[Tensor]:
+def packed(weights: Part) -> list[Tensor]:
     """The stored weights as `Weights` lists them."""
 
-    def pairs(matrix: Tensor) -> Tensor:
-        return matrix.bfloat16().contiguous().view(torch.float32)
+    def pack(matrix: Tensor) -> Tensor:
+        return matrix.to(DTYPE).contiguous().view(torch.float32)
 
     def taps(name: str) -> Tensor:
         return w[name].permute(0, 1, 3, 4, 2).flatten(2)
 
     w, products = arranged(weights, torch.float32)
+    gates = w["gate1"], w["gate1_bias"], w["gate2"], w["gate2_bias"]
     head_bias = w["head_bias"].clone()
     head_bias[[1, 5]] += w["skip_bias"]
     return [
-        *(pairs(taps("stem")[0].repeat_interleave(2, 1)), w["stem_bias"][0]),
-        *(pairs(taps("head")), head_bias, pairs(taps("skip"))),
-        *(pairs(w["tdnn"].T), w["tdnn_bias"][0]),
-        torch.cat([pairs(each.weight.T).flatten() for each in products]),
+        *(pack(taps("stem")[0].repeat_interleave(PACK, 1)), w["stem_bias"][0]),
+        *(pack(taps("head")), head_bias, pack(taps("skip"))),
+        *(pack(w["tdnn"].T), w["tdnn_bias"][0]),
+        torch.cat([pack(each.weight.T).flatten() for each in products]),
         torch.cat([torch.stack([each.low, each.high], 1) for each in products]),
         torch.cat([each.bias for each in products]),
-        pairs(w["local"].unflatten(2, (3, GROWTH)).permute(0, 3, 2, 1).flatten(2)),
-        *(w["gate1"], w["gate1_bias"], pad(w["gate2"], (0, 32)), pad(w["gate2_bias"], (0, 32))),
+        pack(w["local"].unflatten(2, (3, GROWTH)).permute(0, 3, 2, 1).flatten(2)),
+        *(pad(each, (0, -each.shape[-1] % WIDTH)) for each in gates),
     ]
 
 
@@ -88,10 +94,10 @@ def _four(w: Array, n: int, k: int, x: Array, row: int, column: int, count: int,
     a, b, c, d = sums
     for i in range(count):
         v, at = load(x, row + i, column), np.uint64(k + i)
-        a = multiply_add_halves(v, w[np.uint64(n), at], a)
-        b = multiply_add_halves(v, w[np.uint64(n + 1), at], b)
-        c = multiply_add_halves(v, w[np.uint64(n + 2), at], c)
-        d = multiply_add_halves(v, w[np.uint64(n + 3), at], d)
+        a = multiply_add_packed(v, w[np.uint64(n), at], a)
+        b = multiply_add_packed(v, w[np.uint64(n + 1), at], b)
+        c = multiply_add_packed(v, w[np.uint64(n + 2), at], c)
+        d = multiply_add_packed(v, w[np.uint64(n + 3), at], d)
     return a, b, c, d
 
 
@@ -101,12 +107,15 @@ def _biases(bias: Array, n: int) -> Any:
 
 
 @njit(forceinline=True)
-def _store_active(out: Array, row: int, column: int, sums: Any, real: Any) -> None:
+def _active(x: Any, real: Any) -> Any:
     """The ReLU, and zeros between clips."""
-    first = halves(maximum(sums[0], 0.0), maximum(sums[1], 0.0))
-    second = halves(maximum(sums[2], 0.0), maximum(sums[3], 0.0))
-    store(out, row, column, if_less(0.0, real, first, 0.0))
-    store(out, row + 1, column, if_less(0.0, real, second, 0.0))
+    return if_less(0.0, real, maximum(x, 0.0), 0.0)
+
+
+@njit(forceinline=True)
+def _store_active(out: Array, channel: int, column: int, sums: Any, real: Any) -> None:
+    store_two(out, channel, column, _active(sums[0], real), _active(sums[1], real))
+    store_two(out, channel + 2, column, _active(sums[2], real), _active(sums[3], real))
 
 
 @njit
@@ -122,7 +131,7 @@ def _image(
     skip: Array,
     residual: Array,
 ) -> None:
-    """A 3×3 convolution to 32 channels. A row is a bin's pair of channels, after one empty bin.
+    """A 3×3 convolution to 32 channels. The rows go bin by bin, after one empty bin.
 
     It adds the `residual` if there is one, through the 1×1 convolution `skip` if there is one.
     """
@@ -130,19 +139,19 @@ def _image(
     for column in range(_PAD, end, WIDTH):
         for f in range(bins):
             for n in range(0, 32, 4):
-                sums, row = _biases(bias, n), 16 * (f + 1) + n // 2
+                sums, channel = _biases(bias, n), 32 * (f + 1) + n
                 for tap in range(3):
                     sums = _four(
                         w, n, tap * depth, x, f * stride * depth // 3, column + tap - 1, depth, sums
                     )
                 if len(skip):
-                    sums = _four(skip, n, 0, residual, 16 * (2 * f + 1), column, 16, sums)
+                    sums = _four(skip, n, 0, residual, _BIN * (2 * f + 1), column, _BIN, sums)
                 elif len(residual):
-                    u, v = load(residual, row, column), load(residual, row + 1, column)
-                    a, b, c, d = sums
-                    sums = a + low_half(u), b + high_half(u), c + low_half(v), d + high_half(v)
-                _store_active(out, row, column, sums, load(real, 0, column))
-    for row in range(16 * (bins + 1), 16 * (bins + 2)):
+                    a, b = load_two(residual, channel, column)
+                    c, d = load_two(residual, channel + 2, column)
+                    sums = sums[0] + a, sums[1] + b, sums[2] + c, sums[3] + d
+                _store_active(out, channel, column, sums, load(real, 0, column))
+    for row in range(_BIN * (bins + 1), _BIN * (bins + 2)):
         _fill(out[row], np.int64(_PAD), end, np.float32(0))
 
 
@@ -158,7 +167,7 @@ def _head(w: Weights, stem: Array, images: Any, real: Array, end: int) -> Array:
         _image(w.head[n + 2], w.head_bias[n + 2], z, one, y, bins, real, end, no, no)
         _image(w.head[n + 3], w.head_bias[n + 3], y, one, x, bins, real, end, no, z)
     _image(w.head[8], w.head_bias[8], x, two, y, bins // 2, real, end, no, no)
-    return y[16:176]
+    return y[_BIN : 11 * _BIN]
 
 
 @njit
@@ -169,11 +178,11 @@ def _product(
     for column in range(_PAD, end, WIDTH):
         for first in range(0, w.shape[1], _ROWS_AT_ONCE):
             count = min(_ROWS_AT_ONCE, w.shape[1] - first)
-            for i in range(count):
-                v, k = load(x, first + i, column), 2 * (first + i)
-                low = minimum(maximum(low_half(v), bounds[k, 0]), bounds[k, 1])
-                high = minimum(maximum(high_half(v), bounds[k + 1, 0]), bounds[k + 1, 1])
-                store(tile, i, 0, halves(low, high))
+            for k in range(PACK * first, PACK * (first + count), 2):
+                a, b = load_two(x, k, column)
+                a = minimum(maximum(a, bounds[k, 0]), bounds[k, 1])
+                b = minimum(maximum(b, bounds[k + 1, 0]), bounds[k + 1, 1])
+                store_two(tile, k - PACK * first, 0, a, b)
             for n in range(0, len(w), 4):
                 sums = _biases(bias, n)
                 if first:
@@ -212,17 +221,21 @@ def _gates(w: Weights, layer: int, sums: Array, spans: Array, ramp: Array, gates
             small[0, c] = _active_sums(sums, c, start, count, ramp)[0] / count
         for first in range(start, start + count, SEGMENT):
             length = min(SEGMENT, start + count - first)
-            hidden, logits = load(w.gate1_bias, layer, 0), load(w.gate2_bias, layer, 0)
             for c in range(128):
-                context = small[0, c] + _active_sums(sums, c, first, length, ramp)[0] / length
-                hidden = multiply_add(load(first_layer, c, 0), context, hidden)
-            store(small, 1, 0, maximum(hidden, 0.0))
-            for c in range(64):
-                logits = multiply_add(load(second_layer, c, 0), small[1, c], logits)
-            e = exp(minimum(logits, 0.0 - logits))
-            store(small, 2, 0, if_less(logits, 0.0, e, 1.0) / (e + 1.0))
+                small[1, c] = small[0, c] + _active_sums(sums, c, first, length, ramp)[0] / length
+            for at in range(0, 64, WIDTH):
+                hidden = load(w.gate1_bias, layer, at)
+                for c in range(128):
+                    hidden = multiply_add(load(first_layer, c, at), small[1, c], hidden)
+                store(small, 2, at, maximum(hidden, 0.0))
+            for at in range(0, 32, WIDTH):
+                logits = load(w.gate2_bias, layer, at)
+                for c in range(64):
+                    logits = multiply_add(load(second_layer, c, at), small[2, c], logits)
+                e = exp(minimum(logits, 0.0 - logits))
+                store(small, 3, at, if_less(logits, 0.0, e, 1.0) / (e + 1.0))
             for j in range(32):
-                _fill(gates[j], first, first + length, small[2, j])
+                _fill(gates[j], first, first + length, small[3, j])
 
 
 @njit
@@ -239,29 +252,28 @@ def _body(w: Weights, x: Array, work: Any, real: Array, spans: Array, end: int) 
         for n in range(0, 128, 4):
             four = _biases(w.tdnn_bias, n)
             for tap in range(3):
-                four = _four(
-                    w.tdnn, n, 320 * tap, x, 0, column + tap - 1, 160 if tap == 2 else 320, four
-                )
-            _store_active(grown, n // 2, column, four, load(real, 0, column))
+                rows = 10 * _BIN * (1 if tap == 2 else 2)
+                four = _four(w.tdnn, n, 20 * _BIN * tap, x, 0, column + tap - 1, rows, four)
+            _store_active(grown, n, column, four, load(real, 0, column))
     at: Any
     bound: Any
     bias: Any
-    width, layer, at, bound, bias, zeros = np.int64(64), np.int64(0), 0, 0, 0, ramp[0, WIDTH:]
+    width, layer, at, bound, bias, zeros = np.int64(128), np.int64(0), 0, 0, 0, ramp[0, WIDTH:]
     for layers, reach in BLOCKS:
         for number in range(layers + 1):
-            outputs = 128 if number < layers else width
-            matrix = w.products[at : at + outputs * width].reshape(outputs, width)
+            outputs = 128 if number < layers else width // 2
+            matrix = w.products[at : at + outputs * width // PACK].reshape(outputs, width // PACK)
             _product(matrix, w.bounds[bound:], w.biases[bias:], grown, tile, sums, end)
-            at, bound, bias = at + outputs * width, bound + 2 * width, bias + outputs
+            at, bound, bias = at + matrix.size, bound + width, bias + outputs
             for column in range(_PAD, end, WIDTH):
                 for n in range(0, outputs, 4):
                     a, b = load(sums, n, column), load(sums, n + 1, column)
                     c, d = load(sums, n + 2, column), load(sums, n + 3, column)
                     if number < layers:
-                        _store_active(hidden, n // 2, column, (a, b, c, d), load(real, 0, column))
+                        _store_active(hidden, n, column, (a, b, c, d), load(real, 0, column))
                     else:
-                        store(grown, n // 2, column, halves(a, b))
-                        store(grown, n // 2 + 1, column, halves(c, d))
+                        store_two(grown, n, column, a, b)
+                        store_two(grown, n + 2, column, c, d)
             if number == layers:
                 width //= 2
                 break
@@ -271,35 +283,41 @@ def _body(w: Weights, x: Array, work: Any, real: Array, spans: Array, end: int) 
                 for n in range(0, 32, 4):
                     four = _biases(zeros, n)
                     for tap in range(3):
-                        four = _four(
-                            local, n, 64 * tap, hidden, 0, column + (tap - 1) * reach, 64, four
-                        )
+                        near, rows = column + (tap - 1) * reach, 128 // PACK
+                        four = _four(local, n, rows * tap, hidden, 0, near, rows, four)
                     a, b = four[0] * load(gates, n, column), four[1] * load(gates, n + 1, column)
                     c = four[2] * load(gates, n + 2, column)
                     d = four[3] * load(gates, n + 3, column)
-                    store(grown, width + n // 2, column, halves(a, b))
-                    store(grown, width + n // 2 + 1, column, halves(c, d))
-            width, layer = width + 16, layer + 1
+                    store_two(grown, width + n, column, a, b)
+                    store_two(grown, width + n + 2, column, c, d)
+            width, layer = width + GROWTH, layer + 1
     return sums
 
 
 @njit
 def _columns(count: int) -> int:
     """Whole tiles between their pads, in an odd number of cache lines so that rows do not clash."""
-    return -(-count // WIDTH) * WIDTH + 3 * _PAD
+    return (-(-count // WIDTH) * WIDTH + 31) // 32 * 32 + 3 * _PAD
 
 
 @njit(error_model="numpy")
 def _work(w: Weights, values: Array, bounds: Array, groups: Array, most: int, out: Array) -> None:
     wide, narrow = _columns(2 * most), _columns(most)
     # Stacked, so that it is allocated at once. Each `np.int64` saves Numba a specialisation.
-    big, small = scratch(np.int64(2740), wide), scratch(np.int64(1448), narrow)
-    stem, frames, images = big[:82], big[82:83], (big[84:1396], big[1396:2068], big[2068:])
-    parted = small[:320]
-    steps = small[320:321]
+    big, small = (
+        scratch(np.int64(84 + 166 * _BIN), wide),
+        scratch(np.int64(548 + 56 * _BIN), narrow),
+    )
+    stem, frames, rest = big[:82], big[82:83], big[84:]
+    images = rest[: 82 * _BIN], rest[82 * _BIN : 124 * _BIN], rest[124 * _BIN :]
+    steps, ramp, gates, rest = small[:1], small[1:2], small[4:36], small[548:]
+    parted, hidden, grown = rest[: 20 * _BIN], rest[20 * _BIN : 24 * _BIN], rest[24 * _BIN :]
     tile = scratch(np.int64(_ROWS_AT_ONCE), np.int64(WIDTH))
-    ramp, zero, one = small[321:322], np.float32(0), np.float32(1)
-    work = small[324:836], small[836:900], small[900:1412], small[1412:], tile, ramp
+    work, zero, one = (
+        (grown, hidden, small[36:548], gates, tile, ramp),
+        np.float32(0),
+        np.float32(1),
+    )
     for lane in range(WIDTH):
         ramp[0, lane] = lane
     for group in range(len(groups)):
@@ -317,13 +335,13 @@ def _work(w: Weights, values: Array, bounds: Array, groups: Array, most: int, ou
             _fill(frames[0], start, start + length, one)
             _fill(steps[0], _PAD + at, _PAD + at + (length + 1) // 2, one)
             at += (length + 1) // 2 + GAP
-        for row in range(1, 81):  # Both halves together hold 16 bits of each input.
+        for row in range(1, 81):
             for column in range(_PAD, _PAD + 2 * at, WIDTH):
-                exact = load(stem, row, column)
-                store(stem, row, column, halves(exact - high_half(exact), high_half(exact)))
+                store(stem, row, column, spread(load(stem, row, column)))
         image = _head(w, stem, images, frames, _PAD + 2 * at)
-        for row in range(320):
-            source, target = image[row % 160, _PAD + row // 160 :], parted[row, _PAD:]
+        for row in range(len(parted)):
+            odd, own = divmod(row, len(image))
+            source, target = image[own, _PAD + odd :], parted[row, _PAD:]
             for step in range(at):
                 target[step] = source[2 * step]
         sums = _body(w, parted, work, steps, spans, _PAD + at)

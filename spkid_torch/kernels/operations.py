@@ -78,7 +78,7 @@ def accumulate(
 
 def campplus(weights: Part, frames: Frames, dtype: torch.dtype) -> Tensor:
     """CAM++ up to its pooling: each clip's mean and mean square, `(clips, 2, 512)` in float32."""
-    if dtype != torch.bfloat16:
+    if dtype != torch.bfloat16 and not frames.values.is_cpu:
         return torch_campplus.campplus(weights, frames, dtype)
     kernel = backend(frames.device, len(frames.values) * _CAMPPLUS_WORK)
     return kernel.campplus(weights, frames, dtype)

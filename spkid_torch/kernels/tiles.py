@@ -44,7 +44,8 @@ def kernel(**options: Any) -> Callable[[Any], Kernel]:
 
     Numba notices a change only in the kernel's own file, so its name takes in the others.
     """
-    sources = (Path(__file__).with_stem(name).read_bytes() for name in ("form", "lanes", "tiles"))
+    names = "form", "lanes", "packing", "tiles"
+    sources = (Path(__file__).with_stem(name).read_bytes() for name in names)
     digest = hashlib.sha256(b"".join(sources)).hexdigest()[:8]
 
     def compiled(function: FunctionType, parallel: bool) -> Any:
