@@ -268,6 +268,17 @@ def test_changed_audio_is_never_stale(tmp_path, voices):
     assert results[0]["codes"][1] != results[1]["codes"][1]
 
 
+def test_a_copied_test_clip_counts_once_and_has_one_speaker(tmp_path, voices):
+    a, b = (voices[name] for name in list(voices)[:2])
+    rows = [(a[0], "a", "train"), (b[0], "b", "train"), (a[1], "a", "test"), (b[1], "b", "test")]
+    copy, settings = shutil.copy(a[1], tmp_path), ("model=vq", "test.conditions=[clean,short]")
+    data = manifest(tmp_path / "list.csv", [*rows, (copy, "a", "test")])
+    assert train(tmp_path / "run", *data, *settings)["counts"]["test_clips"] == 2
+    manifest(tmp_path / "list.csv", [*rows, (copy, "b", "test")])
+    with pytest.raises(SpkidError, match="under another speaker"):
+        train(tmp_path / "other", *data, *settings)
+
+
 def test_a_model_that_was_enrolled_into_is_not_replaced(tmp_path, voices):
     train(tmp_path, "model=vq")
     with Identifier.editing(tmp_path / "model.safetensors") as identifier:

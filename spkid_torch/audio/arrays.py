@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from spkid_torch.audio.streams import CHUNK, Chunks, Stream, UnusableError
+from spkid_torch.audio.streams import CHUNK, Chunks, OpenAudio, UnusableError
 
 
-def open_stream(waveform: Any, rate: Any, channel: int | None) -> Stream:
+def open_stream(waveform: Any, rate: Any, channel: int | None) -> OpenAudio:
     """Wrap `(samples,)`, `(channels, samples)` or `(samples, channels)` of any real type.
 
     Bytes are 16-bit little-endian mono.
@@ -23,7 +23,7 @@ def open_stream(waveform: Any, rate: Any, channel: int | None) -> Stream:
             chunk /= full_scale
             yield first + position, chunk
 
-    return Stream(_as_hertz(rate), frames.shape[1], len(frames), chunks)
+    return OpenAudio(_as_hertz(rate), frames.shape[1], len(frames), chunks)
 
 
 def is_bytes(given: Any) -> bool:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from spkid_torch.audio import arrays, sndfile
 from spkid_torch.audio.clips import Clip, as_path
 from spkid_torch.audio.encoded import Encoded
-from spkid_torch.audio.streams import DamagedError, Stream, UnusableError
+from spkid_torch.audio.streams import DamagedError, OpenAudio, UnusableError
 from spkid_torch.audio.truncation import is_truncated
 
 type Source = str | os.PathLike[str] | Clip | Encoded | tuple[ArrayLike, int]
@@ -94,7 +94,7 @@ def read_audio(
 
 
 @contextmanager
-def _open(source: Source, channel: int | None = None) -> Iterator[Stream]:
+def _open(source: Source, channel: int | None = None) -> Iterator[OpenAudio]:
     if isinstance(source, tuple) and len(source) == 2:
         yield arrays.open_stream(*source, channel)
         return
@@ -138,7 +138,7 @@ def _check_file(path: Path) -> None:
         raise UnusableError("is an empty file; record or copy it again")
 
 
-def _check_header(stream: Stream, sample_rate: int, channel: int | None) -> None:
+def _check_header(stream: OpenAudio, sample_rate: int, channel: int | None) -> None:
     if stream.rate > MAX_RATE:
         raise UnusableError(f"is at {stream.rate} Hz, over the limit of {MAX_RATE}; resample it")
     if stream.channels > MAX_CHANNELS:
@@ -157,7 +157,7 @@ def _check_header(stream: Stream, sample_rate: int, channel: int | None) -> None
         )
 
 
-def _chunks(stream: Stream, source: Source, gaps: list[Gap]) -> Iterator[np.ndarray]:
+def _chunks(stream: OpenAudio, source: Source, gaps: list[Gap]) -> Iterator[np.ndarray]:
     """Yield the wanted frames, and add to `gaps`. A header's length is checked first."""
     start, end = (source.start or 0, source.end) if isinstance(source, Clip) else (0, None)
     if not 0 <= start < (np.inf if end is None else end) or end == np.inf:

@@ -14,7 +14,7 @@ from av.audio import AudioStream
 from av.container import InputContainer
 from av.stream import Disposition
 
-from spkid_torch.audio.streams import Chunks, DamagedError, Stream, UnusableError
+from spkid_torch.audio.streams import Chunks, DamagedError, OpenAudio, UnusableError
 
 # Only formats that hold their own audio, and no protocol: a playlist can open nothing.
 _OPTIONS = {
@@ -31,7 +31,7 @@ _JITTER = 0.1  # Seconds by which a timestamp may be late without there being a 
 
 
 @contextmanager
-def open_stream(file: BinaryIO) -> Iterator[Stream]:
+def open_stream(file: BinaryIO) -> Iterator[OpenAudio]:
     """Give the file's default audio track, or else its first."""
     file.seek(0)
     try:
@@ -48,7 +48,7 @@ def open_stream(file: BinaryIO) -> Iterator[Stream]:
             raise _not_audio(file)
         chunks = partial(_chunks, container, track, decoder.rate)
         frames = _stated_frames(container, track)
-        yield Stream(decoder.rate, decoder.channels, frames, chunks, not decoder.codec.lossless)
+        yield OpenAudio(decoder.rate, decoder.channels, frames, chunks, not decoder.codec.lossless)
 
 
 def _not_audio(file: BinaryIO) -> UnusableError:

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 import soundfile
 
-from spkid_torch.audio.streams import CHUNK, Chunks, DamagedError, Stream
+from spkid_torch.audio.streams import CHUNK, Chunks, DamagedError, OpenAudio
 
 # libsndfile stops an MP3 at a guessed length, and its decoder prints to the terminal.
 _MPEG = (b"ID3", b"\xff")
@@ -26,7 +26,7 @@ class _SoundFile(soundfile.SoundFile):
 
 
 @contextmanager
-def open_stream(file: BinaryIO) -> Iterator[Stream | None]:
+def open_stream(file: BinaryIO) -> Iterator[OpenAudio | None]:
     """Give the audio of an unbuffered or in-memory file, or None where FFmpeg has to read it."""
     file.seek(0)
     head = file.read(1024)
@@ -44,7 +44,9 @@ def open_stream(file: BinaryIO) -> Iterator[Stream | None]:
         if stated and sound.frames < int(stated[1]):
             raise DamagedError
         lossy = sound.format == "OGG" or sound.subtype == "GSM610"
-        yield Stream(sound.samplerate, sound.channels, sound.frames, partial(_chunks, sound), lossy)
+        yield OpenAudio(
+            sound.samplerate, sound.channels, sound.frames, partial(_chunks, sound), lossy
+        )
 
 
 def _open(file: BinaryIO) -> _SoundFile | None:

@@ -22,7 +22,7 @@ class DamagedError(UnusableError):
 
 
 @dataclass(frozen=True)
-class Stream:
+class OpenAudio:
     """Open audio. A frame is one sample of each channel.
 
     `chunks(first, last)` yields the frames of that range, or those of them that exist, as float32

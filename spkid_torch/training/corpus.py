@@ -110,12 +110,21 @@ class Corpus:
         single = [len({clip.session for clip in own}) == 1 for own in self._by_speaker.values()]
         return 2 * sum(single) > len(single)
 
+    @cached_property
+    def tested(self) -> list[Clip]:
+        """The test clips without copies, which would pass for more evidence than they are."""
+        firsts: dict[str, Clip] = {}
+        copies = [c for c in self.testing if firsts.setdefault(self.digest(c), c) is not c]
+        if copies:
+            log.warning("Repeated test audio counts once: %s", abridged(copies))
+        return list(firsts.values())
+
     def tests(self, condition: Condition | None = None) -> list[Batch]:
         if not self.testing:
             return []
-        frames, labels = self._labelled(self.testing)
+        frames, labels = self._labelled(self.tested)
         return batches(
-            self._extracted(self.testing, condition).frames if condition else frames, labels
+            self._extracted(self.tested, condition).frames if condition else frames, labels
         )
 
     def _labelled(self, clips: list[Clip]) -> tuple[Frames, Tensor]:
@@ -171,10 +180,12 @@ class Corpus:
 
     def check(self, least_frames: int) -> None:
         """Refuse audio that is unusable, tested after being trained on, or too little."""
+        for side in self.training, self.testing:
+            last = {self.digest(clip): clip for clip in side}
+            if twice := [c for c in side if last[self.digest(c)].speaker != c.speaker]:
+                rule = "under another speaker; give each recording one"
+                raise CorpusError(*(f"{c}: copies {last[self.digest(c)]}, {rule}" for c in twice))
         trained = {self.digest(clip): clip for clip in self.training}
-        if twice := [c for c in self.training if trained[self.digest(c)].speaker != c.speaker]:
-            rule = "under another speaker; give each recording one"
-            raise CorpusError(*(f"{c}: copies {trained[self.digest(c)]}, {rule}" for c in twice))
         if copies := [clip for clip in self.testing if self.digest(clip) in trained]:
             rule = "the same audio cannot be in both training and test; remove one"
             raise CorpusError(

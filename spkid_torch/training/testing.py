@@ -28,9 +28,7 @@ def measured(corpus: Corpus, stored: Stored, condition: Condition | None = None)
     device, names = stored.front_end.device, stored.names
     raw = torch.cat([stored.model(batch.frames.to(device)).cpu() for batch in batches])
     labels, scores = torch.cat([batch.labels for batch in batches]), stored.model.normalised(raw)
-    rows = zip(
-        corpus.testing, *(x.tolist() for x in (*raw.max(1), ranks(raw, labels))), strict=True
-    )
+    rows = zip(corpus.tested, *(x.tolist() for x in (*raw.max(1), ranks(raw, labels))), strict=True)
     predictions = [
         Prediction(str(c), c.speaker, names[best], round(s, 5), r) for c, s, best, r in rows
     ]
