@@ -16,7 +16,7 @@ from spkid_torch.files import cache_folder
 from spkid_torch.kernels import dispatch
 
 os.environ["SPKID_OFFLINE"] = "1"
-WEIGHTS = Path(os.environ.pop("SPKID_WEIGHTS", ROOT / ".venv/weights"))
+WEIGHTS = Path(os.environ.get("SPKID_WEIGHTS", ROOT / ".venv/weights"))
 WARM = ROOT / "tests/warm"
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores, as do their commands.
@@ -51,6 +51,7 @@ def cache(tmp_path_factory):
         kernels.resolved("fastest", torch.device("cuda"))
         (folder / "backends").symlink_to(cache_folder() / "backends")
     os.environ["SPKID_CACHE"] = str(folder)
+    os.environ.pop("SPKID_WEIGHTS", None)  # Not before the workers have inherited it.
     return folder
 
 

@@ -61,7 +61,7 @@ def test_an_install_from_a_wheel_or_git_trains_and_identifies(tmp_path, voices):
     settings = *SMALL, "model=gmm", "backend=torch", "hydra.run.dir=run"
     done = run(bin / "spkid-train", *settings, cwd=tmp_path)
     assert "accuracy" in done.stdout
-    assert "Warning" not in done.stderr  # A `warm` process hides those of importing a library.
+    assert not done.stderr  # A `warm` process hides what libraries print as they load and end.
     clip = voices["synthetic-001"][7]
     done = run(bin / "spkid", "identify", "run/model.safetensors", clip, cwd=tmp_path)
     assert ": synthetic-001" in done.stdout

@@ -1,5 +1,6 @@
 """What `spkid-train` sets for its own process, and for each that a launcher starts for a job."""
 
+import atexit
 import io
 import logging
 import os
@@ -17,6 +18,12 @@ def prepare() -> None:
     if "SLURM_JOB_ID" in os.environ:
         # Lightning then leaves out its own handler, which checkpoints in the middle of a step.
         signal.signal(signal.SIGUSR1, _requeue)
+
+
+@atexit.register
+def _end_quietly() -> None:
+    """Triton would list as leaks what `gc.freeze` spares the exit, which saves 0.8 s."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _requeue(*_: object) -> None:
