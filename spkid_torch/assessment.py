@@ -1,12 +1,13 @@
 """Calibrating and evaluating a model, on clips that it has not heard."""
 
 from collections.abc import Sequence
+from itertools import chain, compress
 
 from spkid_torch import scoring
 from spkid_torch.audio.decoding import Source, name_of
 from spkid_torch.audio.extraction import Extractor
 from spkid_torch.calibration import Empirical, check_rate
-from spkid_torch.errors import CorpusError, abridged, require
+from spkid_torch.errors import CorpusError, TooLittleSoundError, abridged, require
 from spkid_torch.evaluation import trials
 from spkid_torch.evaluation.scored import UniqueClips
 from spkid_torch.label_checks import enrolled_among
@@ -17,9 +18,10 @@ def calibrated(
     stored: Stored, extractor: Extractor, sources: Sequence[Source]
 ) -> tuple[Stored, list[str]]:
     """Each band is fitted on the clips that it would judge, or on simulated calls."""
+    sources, warnings = _speaking(extractor, sources)
     found, bands = _unheard(stored, extractor, sources), stored.bands
     scores, seconds = stored.model.normalised(found.scored.scores), found.scored.seconds
-    warnings = found.warnings + [
+    warnings += found.warnings + [
         f"{found.names[row]}: sounds like {stored.names[int(scores[row].argmax())]};"
         " if it is, take it out and calibrate again"
         for row in enrolled_among(bands[0], scores)
@@ -64,6 +66,7 @@ def evaluated(
         good = set(map(id, usable))
         clips = [clip for clip in clips if id(clip[1]) in good]
         strangers = strangers and [each for each in strangers if id(each) in good]
+    strangers, speechless = _speaking(extractor, strangers) if strangers else (strangers, [])
     own = _unheard(stored, extractor, [source for _, source in clips], [name for name, _ in clips])
     others = None if strangers is None else _unheard(stored, extractor, strangers)
     thresholds = [
@@ -77,8 +80,19 @@ def evaluated(
     )
     if others and {*stored.bands[-1].calibrator.clips} & {*others.digests}:
         evaluation.warnings.append("the threshold was fitted to these strangers, which flatters it")
-    evaluation.warnings.extend(f"skipped {problem}" for problem in skipped)
+    evaluation.warnings.extend([*speechless, *(f"skipped {problem}" for problem in skipped)])
     return evaluation
+
+
+def _speaking(extractor: Extractor, sources: Sequence[Source]) -> tuple[list[Source], list[str]]:
+    """Strangers' clips without those too empty to judge, which could never pass, and a warning."""
+    outcomes = chain.from_iterable(extractor.batches(sources))
+    empty = [isinstance(each, TooLittleSoundError) for each in outcomes]
+    if all(empty) or not any(empty):
+        return list(sources), []
+    kept = [source for source, dropped in zip(sources, empty, strict=True) if not dropped]
+    names = list(map(name_of, compress(sources, empty)))
+    return kept, [f"left out, for holding too little speech: {abridged(names)}"]
 
 
 def _unheard(

@@ -36,7 +36,7 @@ class AudioError(SpkidError):
 
 
 class TooLittleSoundError(AudioError):
-    """A clip that is digital silence, or too short."""
+    """A clip that is digital silence, too short, or without speech."""
 
 
 class CorpusError(SpkidError):

@@ -198,3 +198,18 @@ def test_calibration_holds_for_each_speaker(model, people, shared):
     for name, column in zip("12", identifier.score(strangers).T, strict=True):
         passing = [bool(identifier.verify(name, strangers[at])) for at in column.topk(8).indices]
         assert 2 <= sum(passing) <= 5
+
+
+def test_a_strangers_clip_without_speech_is_left_out(people):
+    (identifier := Identifier.create()).enroll({"a": people[0][:5], "b": people[1][:5]})
+    noise = np.random.default_rng(0).normal(0, 0.1, 48000), 16000
+    strangers, tests = [*people[2], *people[3], *people[4]], {"a": people[0][5:]}
+    assert identifier.calibrate(strangers) == []
+    threshold, figures = identifier.threshold(), identifier.evaluate(tests, people[5]).figures
+    (warning,) = identifier.calibrate([noise, *strangers])
+    assert "too little speech" in warning
+    assert identifier.threshold() == pytest.approx(threshold, 1e-4)
+    evaluation = identifier.evaluate(tests, [*people[5], noise])
+    assert (evaluation.figures, evaluation.warnings) == (figures, [warning])
+    with pytest.raises(AudioError, match="holds no speech"):
+        identifier.calibrate([noise])

@@ -14,7 +14,7 @@ from spkid_torch.audio.conditions import Condition, Conditions
 from spkid_torch.audio.decoding import Source, name_of
 from spkid_torch.audio.speech import Speech, frame_width, load_frames, load_speech
 from spkid_torch.devices import no_autocast
-from spkid_torch.errors import AudioError, require
+from spkid_torch.errors import AudioError, TooLittleSoundError, require
 from spkid_torch.features import FrontEnd, Precomputed
 from spkid_torch.frames import Frames
 
@@ -170,7 +170,9 @@ class Extractor:
 
 
 def no_speech(source: Source) -> AudioError:
-    return AudioError(f"{name_of(source)}: holds no speech; give a recording of someone speaking")
+    return TooLittleSoundError(
+        f"{name_of(source)}: holds no speech; give a recording of someone speaking"
+    )
 
 
 def narrowband(source: Source) -> AudioError:
