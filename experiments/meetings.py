@@ -1,7 +1,7 @@
 """Diarization and live audio: `python -m experiments.meetings DATA [--senko]`.
 
 DATA holds the `corpora/` and `field/` that docs/results.md describes. It needs the `peers` extra,
-and `--senko` needs `pip install --ignore-requires-python senko`.
+and `--senko` needs `pip install --ignore-requires-python senko 'torch<2.15'`, for TorchScript.
 """
 
 import argparse

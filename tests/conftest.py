@@ -10,7 +10,7 @@ import pytest
 import torch
 from support import RECIPES, ROOT, train
 
-from spkid_torch import kernels, weights
+from spkid_torch import garbage, kernels, weights
 from spkid_torch.corpora import manifest, synthetic
 from spkid_torch.files import cache_folder
 from spkid_torch.kernels import dispatch
@@ -26,7 +26,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores, as do th
 
 def pytest_collection_finish():
     """As in `spkid-train`: collect garbage seldom, and pass over the libraries."""
-    gc.set_threshold(100_000)
+    garbage.collect_seldom()
     gc.freeze()
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from spkid_torch import garbage
 from spkid_torch.cli import doctor, enrol, manage, measure, meetings, recognise
 from spkid_torch.cli.common import FAILED, INTERRUPTED, complain, print_json
 from spkid_torch.errors import SpkidError, explained
@@ -66,6 +67,7 @@ for _command in (
 def run() -> None:
     """`main`, as a process of its own."""
     signal.signal(signal.SIGINT, _interrupt)
+    garbage.collect_seldom()
     main()
 
 

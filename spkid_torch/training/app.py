@@ -81,7 +81,7 @@ def train(config: DictConfig) -> float | None:
         log.error("%s", error)
         raise SpkidError(f"a job of the sweep failed; see {folder / 'train.log'}") from error
     gc.collect()
-    gc.freeze()  # What is left is libraries, which later collections and the exit then pass over.
+    gc.freeze()  # What is left is libraries, which later collections then pass over.
     if metrics:
         print(f"{summary(metrics)}\n  {folder / 'model.safetensors'}", flush=True)
     return metrics.get("validation_accuracy")
@@ -89,7 +89,6 @@ def train(config: DictConfig) -> float | None:
 
 def main() -> None:
     process.prepare()
-    gc.set_threshold(100_000)  # At the default of 700, importing spends a second collecting.
     sys.argv[1:] = map(overrides.as_meant, sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then passes errors on rather than printing them.
     # Hydra 1.3 has a lazy object for one help text, which argparse's check refuses.

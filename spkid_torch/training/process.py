@@ -1,6 +1,5 @@
 """What `spkid-train` sets for its own process, and for each that a launcher starts for a job."""
 
-import atexit
 import io
 import logging
 import os
@@ -8,22 +7,19 @@ import signal
 import subprocess
 import sys
 
+from spkid_torch import garbage
+
 log = logging.getLogger(__name__)
 
 
 def prepare() -> None:
+    garbage.collect_seldom()
     os.umask(0o077)  # Hydra's and TensorBoard's files too hold names, or lie beside voices.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For paths that are not UTF-8.
     if "SLURM_JOB_ID" in os.environ:
         # Lightning then leaves out its own handler, which checkpoints in the middle of a step.
         signal.signal(signal.SIGUSR1, _requeue)
-
-
-@atexit.register
-def _end_quietly() -> None:
-    """Triton would list as leaks what `gc.freeze` spares the exit, which saves 0.8 s."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _requeue(*_: object) -> None:
