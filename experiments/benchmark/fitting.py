@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
+from threadpoolctl import ThreadpoolController
 
 from experiments.benchmark.race import Result, agree, fastest
 from experiments.benchmark.speech import Corpus, Shape
@@ -53,14 +54,13 @@ def _kmeans(speech: Labelled, shape: Shape) -> Result:
         model.train(frames, init_centroids=start)
         return model.centroids
 
-    def by_sklearn(frames: np.ndarray, start: np.ndarray) -> np.ndarray:
-        model = KMeans(shape.size, init=start, n_init=1, max_iter=KMEANS_ITERATIONS, tol=0)
-        return model.fit(frames).cluster_centers_
+    def by_sklearn(some: list[Speaker]) -> list[np.ndarray]:
+        fixed = {"n_init": 1, "max_iter": KMEANS_ITERATIONS, "tol": 0}
+        with blas.limit(limits=1):  # Its threads call BLAS, and crawl if that has threads too.
+            return [KMeans(shape.size, init=c, **fixed).fit(x).cluster_centers_ for x, c in some]
 
-    peers = {
-        "faiss": lambda some: [by_faiss(*each) for each in some],
-        "scikit-learn": lambda some: [by_sklearn(*each) for each in some],
-    }
+    blas = ThreadpoolController().select(user_api="blas")
+    peers = {"faiss": lambda some: [by_faiss(*each) for each in some], "scikit-learn": by_sklearn}
     ours, books = timed(by_us)
     peer, theirs, codes = fastest(peers, speakers[:8], speakers)
     other = Codebooks(torch.from_numpy(np.stack(codes)), books.weights, books.origin)
