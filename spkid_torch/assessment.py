@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import chain, compress
 
+from torch import Tensor
+
 from spkid_torch import scoring
 from spkid_torch.audio.decoding import Source, name_of
 from spkid_torch.audio.extraction import Extractor
@@ -11,7 +13,7 @@ from spkid_torch.errors import CorpusError, TooLittleSoundError, abridged, requi
 from spkid_torch.evaluation import trials
 from spkid_torch.evaluation.scored import UniqueClips
 from spkid_torch.label_checks import enrolled_among
-from spkid_torch.storage import Stored
+from spkid_torch.storage import Band, Stored
 
 
 def calibrated(
@@ -26,10 +28,14 @@ def calibrated(
         " if it is, take it out and calibrate again"
         for row in enrolled_among(bands[0], scores)
     ]
+
+    def fitted(band: Band, scores: Tensor, seconds: Tensor) -> Band:
+        given = band.model.roster(), scores, seconds, found.digests, stored.false_accept
+        return band._replace(calibrator=Empirical.fit(band.calibrator, *given))
+
     wide = ~found.scored.telephone.all(1)
     if not stored.telephone or (int(wide.sum()) + 1) * stored.false_accept >= 1:
-        fitted = Empirical.fit(stored.calibrator, scores[wide], seconds[wide], found.digests)
-        bands[0] = bands[0]._replace(calibrator=fitted)
+        bands[0] = fitted(bands[0], scores[wide], seconds[wide])
     else:
         warnings.append(
             f"only {int(wide.sum())} of the clips are wideband, so the threshold for such clips"
@@ -38,8 +44,7 @@ def calibrated(
     if telephone := stored.telephone:
         calls = scoring.for_telephone(extractor, telephone)
         scored = _unheard(stored.with_bands([telephone]), calls, sources).scored
-        fitted = Empirical.fit(telephone.calibrator, scored.scores, scored.seconds, found.digests)
-        bands[1] = telephone._replace(calibrator=fitted)
+        bands[1] = fitted(telephone, scored.scores, scored.seconds)
     stored.with_bands(bands[-1:]).threshold()  # Refuses too few clips.
     return stored.with_bands(bands), warnings
 

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from scipy.stats import binomtest
 from sklearn.metrics import roc_curve, top_k_accuracy_score
 
-from spkid_torch.calibration import Calibrator, Empirical, Roster
+from spkid_torch.calibration import Calibrator, Empirical, Fitted, Roster
 from spkid_torch.errors import SettingError
 from spkid_torch.evaluation import metrics, trials
 from spkid_torch.evaluation.scored import Scored, UniqueClips
@@ -85,7 +85,9 @@ def test_a_calibration_holds_for_new_strangers(clips):
     roster, rates = Roster.plain(3), []
     for _ in range(200):
         fitted, new = (
-            Empirical.fit(Calibrator(), torch.randn(clips, 3), torch.ones(clips), []),
+            Empirical.fit(
+                Calibrator(), Roster.plain(3), torch.randn(clips, 3), torch.ones(clips), [], 0.05
+            ),
             torch.randn(1000, 3),
         )
         best, single = (fitted.typical(roster, 0.05, among) for among in (3, 1))
@@ -93,3 +95,14 @@ def test_a_calibration_holds_for_new_strangers(clips):
     assert np.mean(rates, 0) == pytest.approx([0.05, 0.05], abs=0.016)
     with pytest.raises(SettingError, match="needs 9999 strangers"):
         fitted.typical(roster, 0.0001, 3)
+
+
+@pytest.mark.parametrize("among", [1, 3])
+def test_a_calibration_keeps_its_rate_on_clips_of_every_length(among):
+    random, roster = torch.Generator().manual_seed(0), Roster.plain(3)
+    scores = 0.3 + 0.02 * torch.randn(199, 3, generator=random)
+    seconds = 0.5 + 7 * torch.rand(199, generator=random)
+    fitted = Empirical.fit(Fitted.shipped("campplus"), roster, scores, seconds, [], 0.05)
+    passed = scores > fitted.thresholds(roster, seconds, 0.05, among) + 1e-6
+    judged = passed if among == 1 else passed.gather(1, scores.argmax(1, True))
+    assert set(judged.sum(0).tolist()) == {9}

@@ -41,16 +41,32 @@ class Empirical(Calibrator, name="empirical"):
         self.register_buffers(own=torch.empty(0, 0, dtype=torch.float32) if own is None else own)
 
     @classmethod
-    def fit(cls, prior: Calibrator, scores: Tensor, seconds: Tensor, clips: list[str]) -> Self:
+    def fit(
+        cls,
+        prior: Calibrator,
+        roster: Roster,
+        scores: Tensor,
+        seconds: Tensor,
+        clips: list[str],
+        false_accept: float,
+    ) -> Self:
         """From `(clips, speakers)`. Large sets are kept as evenly spaced order statistics."""
+        typical, speakers = seconds.median(), scores.shape[1]
+
+        def as_if_typical(among: int) -> Tensor:
+            """Less what each clip's length adds to its threshold."""
+            lengths = torch.cat([typical[None], seconds])
+            expected = prior.thresholds(roster, lengths, false_accept, among)
+            return scores if expected is None else scores - (expected[1:] - expected[0])
 
         def thinned(values: Tensor) -> Tensor:
             stride = math.ceil(len(values) / _KEPT)
             return values.sort(0, descending=True).values[stride - 1 :: stride].flip(0)
 
-        best, single = thinned(scores.amax(1)).tolist(), thinned(scores.flatten()).tolist()
-        typical = float(seconds.median())
-        return cls(prior, best, single, scores.shape[1], clips, typical, thinned(scores).T)
+        best = thinned(as_if_typical(speakers).gather(1, scores.argmax(1, True))[:, 0]).tolist()
+        own = as_if_typical(1)
+        single = thinned(own.flatten()).tolist()
+        return cls(prior, best, single, speakers, clips, float(typical), thinned(own).T)
 
     def built_in(self) -> Calibrator:
         return self.prior
